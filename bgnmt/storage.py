@@ -1,0 +1,145 @@
+"""Files and folders that appear whole or not at all, and say which format they are in."""
+
+import glob
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
+
+from bgnmt.errors import UserError
+
+FORMAT_VERSION = 1
+ABANDONED_AFTER_SECONDS = 24 * 3600
+
+
+class Record(BaseModel):
+    """The JSON file that describes a stored folder."""
+
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields["format_version"] > FORMAT_VERSION:
+                raise UserError(
+                    f"{path} has format version {fields['format_version']}, and this bgnmt reads "
+                    f"up to {FORMAT_VERSION}. Upgrade bgnmt."
+                )
+            return cls.model_validate(fields)
+        except (ValidationError, ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{path} is damaged, or was not written by bgnmt.") from error
+
+    def write(self, path: Path) -> None:
+        with whole_file(path) as draft:
+            draft.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    return {path.name: checksum(path) for path in sorted(folder.iterdir())}
+
+
+def verify(folder: Path, expected: dict[str, str]) -> None:
+    for name, digest in expected.items():
+        if not (folder / name).is_file() or checksum(folder / name) != digest:
+            raise UserError(f"{folder / name} is missing, cut short or altered.")
+
+
+def refuse_foreign_files(folder: Path, ours: Collection[str] = ()) -> None:
+    """Stop before a folder is replaced if it holds anything that we did not put there."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Name a new or empty folder.")
+    if foreign := sorted(path.name for path in folder.glob("*") if path.name not in ours):
+        raise UserError(
+            f"{folder} holds other files, such as {foreign[0]}. Name a new or empty folder."
+        )
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """Yield a draft to write, which takes the place of `path` once it is complete."""
+    path = path.resolve()
+    draft = _draft_for(path)
+    try:
+        yield draft
+        _flush(draft)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def whole_folder(folder: Path) -> Iterator[Path]:
+    """Yield a draft folder to fill, which takes the place of `folder` once it is complete."""
+    folder = folder.resolve()
+    with scratch_folder(folder) as draft:
+        yield draft
+        for path in draft.iterdir():
+            path.chmod(draft.stat().st_mode & 0o666)  # safetensors ignores the user's umask
+            _flush(path)
+        # A folder cannot be renamed over another, so the old one steps aside: see `recover`.
+        previous = _previous(folder)
+        if folder.exists():
+            shutil.rmtree(previous, ignore_errors=True)
+            folder.rename(previous)
+        draft.rename(folder)
+        _flush(folder.parent)
+        shutil.rmtree(previous, ignore_errors=True)
+
+
+@contextmanager
+def scratch_folder(beside: Path) -> Iterator[Path]:
+    """Yield a temporary folder on the same disk as `beside`; /tmp is often small on clusters."""
+    scratch = _draft_for(beside.resolve())
+    scratch.mkdir()
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def recover(folder: Path) -> None:
+    """Bring back a folder whose replacement was killed between its two renames."""
+    folder = folder.resolve()
+    if not folder.exists() and _previous(folder).exists():
+        _previous(folder).rename(folder)
+
+
+def remove_drafts(folder: Path, of: str = "*", older_than: float = float("-inf")) -> None:
+    """Delete what killed writers left in a folder."""
+    for draft in folder.glob(f".{of}.*.draft"):
+        if time.time() - draft.stat().st_mtime > older_than:
+            shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+
+
+def _draft_for(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove_drafts(path.parent, glob.escape(path.name), ABANDONED_AFTER_SECONDS)
+    return path.with_name(f".{path.name}.{os.urandom(4).hex()}.draft")
+
+
+def _previous(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.previous")
+
+
+def _flush(path: Path) -> None:
+    if os.name == "posix":  # Windows cannot open a folder, nor flush a file opened for reading
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,38 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="bgnmt",
+    version="0.1.0",
+    description="Train and run Bulgarian-English translation models with DeepSpeed",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["bgnmt*"]), "bgnmt.recipes", "bgnmt.ds_configs"],
+    package_dir={"bgnmt.ds_configs": "ds_configs"},
+    package_data={"": ["py.typed", "*.toml", "*.json", "*.html"]},
+    install_requires=[
+        "click>=8.2",
+        # Only training needs DeepSpeed. The optimizer relies on how this series lays out ZeRO.
+        "deepspeed>=0.20.4,<0.21; sys_platform == 'linux'",
+        "jinja2>=3.1",
+        "matplotlib>=3.8",
+        "numpy>=2",
+        "psutil>=5.9",
+        "pydantic>=2.7",
+        "sacrebleu>=2.4",
+        "safetensors>=0.4",
+        "sentencepiece>=0.2",
+        "tensorboard>=2.18",
+        "torch>=2.11",
+        "tqdm>=4.66",
+        "webdataset>=1.0",
+    ],
+    extras_require={
+        "nltk": ["nltk>=3.9"],
+        # The tests load exported models with transformers and CTranslate2.
+        "test": ["ctranslate2", "hypothesis", "mypy", "nltk", "pytest", "ruff", "transformers"],
+    },
+    entry_points={"console_scripts": ["bgnmt = bgnmt.cli:main"]},
+)
