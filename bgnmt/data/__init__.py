@@ -1,0 +1,1 @@
+"""Data: packed rows in WebDataset shards, and the stream of batches made from them."""

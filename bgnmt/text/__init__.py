@@ -1,0 +1,1 @@
+"""Text: downloading, reading and cleaning corpora, tokenizers, and the built-in sample."""

@@ -1,0 +1,161 @@
+"""Reading users' text files: as lines, as files that align line by line, and as tables."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import Any
+
+from bgnmt.errors import UserError
+
+MAX_LINE_BYTES = 1_000_000
+
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
+_HEADER_CELL = re.compile(
+    r"(source|target|src|tgt|trg|original|translation|bulgarian|english|български|английски"
+    r"|оригинал|превод|bul|eng|[a-z]{2})([ _-](text|sentence|[a-z]{2}))?",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path | None  # None is standard input
+    encoding: str = "utf-8"
+
+    def __str__(self) -> str:
+        return str(self.path or "standard input")
+
+    def lines(self, refuse_huge: bool = True) -> Iterator[str]:
+        """Yield the lines without their endings. Only LF ends a line, as for `wc -l`."""
+        is_utf8 = codecs.lookup(self.encoding).name.startswith("utf-8")
+        number = 0
+        try:
+            with self._open() as file:
+                read_line = partial(file.readline, MAX_LINE_BYTES + 1 if refuse_huge else -1)
+                for number, raw in enumerate(iter(read_line, ""), start=1):
+                    line = raw.rstrip("\r\n")
+                    # Undecodable bytes arrive as lone surrogates, which this refuses.
+                    size = len(line.encode())
+                    if "\0" in line or not (is_utf8 or self._plausible(line)):
+                        raise UnicodeError
+                    if number == 1:
+                        line = line.removeprefix("\ufeff")
+                        self._refuse_carriage_returns(line, ended=raw.endswith("\n"))
+                    if refuse_huge and size > MAX_LINE_BYTES:
+                        raise UserError(
+                            f"{self}, line {number}: longer than 1 MB. Put a sentence or a "
+                            "paragraph on each line."
+                        )
+                    yield line
+        except UnicodeError:
+            raise UserError(
+                f"{self}, line {max(1, number)}: not {self.encoding} text. Name its encoding with "
+                "--encoding, such as windows-1251 or utf-16, or --encoding FILE=NAME for one file."
+            ) from None
+        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise UserError(f"Cannot read {self}: {reason}.") from None
+
+    def _open(self) -> io.TextIOWrapper:
+        if self.path is None:
+            binary: Any = open(0, "rb", closefd=False)  # noqa: SIM115
+        else:
+            binary = _OPENERS.get(self.path.suffix.lower(), open)(self.path, "rb")
+        return io.TextIOWrapper(binary, self.encoding, errors="surrogateescape", newline="\n")
+
+    def _plausible(self, line: str) -> bool:
+        """One-byte encodings decode anything: notice a UTF-8 file that --encoding would garble."""
+        raw = line.encode(self.encoding)
+        as_utf8 = raw.decode(errors="replace")
+        return raw.isascii() or "\0" in as_utf8 or "\ufffd" in as_utf8
+
+    def _refuse_carriage_returns(self, first_line: str, ended: bool) -> None:
+        if first_line.count("\r") > (10 if ended else 0):
+            raise UserError(
+                f"The lines of {self} end in CR alone, as on a classic Mac. Save it with LF or "
+                "CRLF line endings."
+            )
+
+
+def aligned_lines(files: Sequence[TextFile], refuse_huge: bool = True) -> Iterator[tuple[str, ...]]:
+    """Yield the files' lines side by side. Blank lines at the end of a file do not count."""
+    rows = zip_longest(*(file.lines(refuse_huge) for file in files))
+    blank_rows = 0
+    for number, row in enumerate(rows):
+        if None in row:
+            _refuse_extra_text(files, number, chain([row], rows))
+        elif any(map(str.strip, row)):
+            yield from [("",) * len(files)] * blank_rows
+            yield row
+            blank_rows = 0
+        else:
+            blank_rows += 1
+
+
+def _refuse_extra_text(
+    files: Sequence[TextFile], common: int, rest: Iterator[tuple[str | None, ...]]
+) -> None:
+    counts = [common] * len(files)
+    for number, row in enumerate(rest, start=common + 1):
+        counts = [
+            number if line and line.strip() else n for line, n in zip(row, counts, strict=True)
+        ]
+    if max(counts) > common:
+        sizes = ", ".join(f"{file} has {count}" for file, count in zip(files, counts, strict=True))
+        raise UserError(f"The files must have the same number of lines, but {sizes}.")
+
+
+def table_pairs(file: TextFile, columns: tuple[str, str]) -> Iterator[tuple[str, ...]]:
+    """Yield two columns of a tab-separated file, each given by its number or its header."""
+    rows = (
+        (number, line.split("\t"))
+        for number, line in enumerate(file.lines(refuse_huge=False), start=1)
+        if line.strip()
+    )
+    head = list(islice(rows, 100))
+    if not head:
+        return
+    all_quoted = all(_QUOTED_CELL.fullmatch(cell) for _, row in head for cell in row[:2] if cell)
+    first = [_unquote(cell, all_quoted).strip() for cell in head[0][1]]
+    indices = [_column_index(file, column, first) for column in columns]
+    has_header = not all(map(str.isdigit, columns)) or all(
+        _HEADER_CELL.fullmatch(first[index]) for index in indices if index < len(first)
+    )
+    for number, row in chain(head[has_header:], rows):
+        if len(row) <= max(indices):
+            raise UserError(
+                f"{file}, line {number}: expected {max(indices) + 1} tab-separated columns and "
+                f"found {len(row)}. Each line must hold one pair, with tabs between the columns."
+            )
+        if len(row) > len(first) and any(row[len(first) :]):
+            raise UserError(
+                f"{file}, line {number}: {len(row)} columns, where the first line has "
+                f"{len(first)}. Is there a tab inside a sentence?"
+            )
+        yield tuple(_unquote(row[index], all_quoted) for index in indices)
+
+
+def _column_index(file: TextFile, column: str, header: list[str]) -> int:
+    if column.isdigit() and int(column) > 0:
+        return int(column) - 1
+    names = [name.casefold() for name in header]
+    if column.casefold() not in names:
+        raise UserError(f"{file} has no column {column}. Its first line holds {header}.")
+    return names.index(column.casefold())
+
+
+def _unquote(cell: str, all_quoted: bool) -> str:
+    """Undo a spreadsheet's quoting, and leave alone a sentence that is itself a quotation."""
+    if (all_quoted or '""' in cell) and (match := _QUOTED_CELL.fullmatch(cell)):
+        return match[1].replace('""', '"')
+    return cell
