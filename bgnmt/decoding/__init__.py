@@ -1,0 +1,1 @@
+"""Decoding: search, scoring, and the Translator that users call."""

@@ -1,0 +1,58 @@
+"""How likely a model finds given pairs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from bgnmt.data.batch import make_batch
+from bgnmt.data.packing import fill_rows, pack
+from bgnmt.decoding.search import average_log_probabilities
+from bgnmt.model.loss import label_log_probabilities
+from bgnmt.model.transformer import Transformer
+from bgnmt.text.tokenizers import EOS, SEP
+
+BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
+
+
+class PairScore(NamedTuple):
+    """Natural logarithms, summed over the tokens."""
+
+    log_probability: float  # of the target and its EOS, given the source
+    tokens: int
+    source_log_probability: float | None  # of the source and its SEP; only causal models have one
+    source_tokens: int
+
+
+@torch.inference_mode()
+def score_pairs(
+    models: Sequence[Transformer], pairs: Sequence[list[int]]
+) -> list[PairScore | None]:
+    """Score joined pairs. One that is longer than the context gets None."""
+    context = min(model.context for model in models)
+    causal = all(model.settings.causal for model in models)
+    device = models[0].embedding.device
+    fitting = [n for n, pair in enumerate(pairs) if len(pair) <= context]
+    arrays = [np.array(pairs[n]) for n in fitting]
+    layout = pack(list(map(len, arrays)), context)
+    batch_rows = max(1, BATCH_TOKENS[device.type] // context)
+
+    scores: list[PairScore | None] = [None] * len(pairs)
+    for first in range(0, len(layout), batch_rows):
+        part = layout[first : first + batch_rows]
+        rows, each = fill_rows(arrays, part, context), []
+        for model in models:
+            batch = make_batch(rows, model.settings, source_loss=causal)
+            labels = batch.labels[batch.weights > 0]
+            states = model.states(batch.to(device))[0, : len(labels)]
+            each.append(label_log_probabilities(states, model.output, labels.to(device)))
+        # The labels run through the pairs in order, and each side ends in SEP or EOS.
+        ends = np.flatnonzero(np.isin(labels.numpy(), [SEP, EOS])) + 1
+        log_p = average_log_probabilities(each).double().cpu().numpy()
+        sides = iter(np.add.reduceat(log_p, [0, *ends[:-1]]).tolist())
+        for n in (fitting[pair] for row in part for pair in row):
+            source = next(sides) if causal else None
+            sep = pairs[n].index(SEP)
+            scores[n] = PairScore(next(sides), len(pairs[n]) - sep - 1, source, sep)
+    return scores

@@ -1,0 +1,156 @@
+"""Beam search, of which greedy search and sampling are the cases with one beam.
+
+Shapes: B sentences still being translated, K beams, V tokens in the vocabulary.
+
+Each sentence has its own length limit and its own end, so its batch does not affect its result.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bgnmt.decoding.decoder import Decoder, Network, shrink
+from bgnmt.text.tokenizers import BOS, EOS, PAD, SEP, TAG
+
+
+class Hypothesis(NamedTuple):
+    tokens: list[int]  # without EOS
+    log_probability: float
+    length: int  # with EOS
+    complete: bool  # False if it met the length limit before EOS
+
+
+class Sampling(NamedTuple):
+    draws: Tensor  # [B, steps] uniform numbers, one for each token to be chosen
+    temperature: float
+
+
+def score(log_probability: float, length: int, length_penalty: float) -> float:
+    return log_probability / length**length_penalty
+
+
+def length_limit(source_tokens: int, context: int) -> int:
+    """Return the most tokens, with EOS, that may follow a source of this length, with BOS."""
+    return min(2 * source_tokens + 12, context - source_tokens - 1)
+
+
+@torch.inference_mode()
+def search(
+    networks: Sequence[Network],
+    sources: Sequence[list[int]],
+    beam: int,
+    length_penalty: float,
+    sampling: Sampling | None = None,
+) -> list[list[Hypothesis]]:
+    """Return each source's hypotheses, best first. Several networks are averaged."""
+    context = min(network.model.context for network in networks)
+    limits = [length_limit(len(source), context) for source in sources]
+    decoders = [Decoder(network, sources, beam, max(limits)) for network in networks]
+    device = networks[0].model.embedding.device
+    results = Results(limits, beam, length_penalty)
+
+    history = torch.full((len(sources), beam, 1), SEP, device=device)
+    totals = torch.full((len(sources), beam), -math.inf, device=device)
+    totals[:, 0] = 0  # the beams start out alike, so only one of them is alive
+    never = torch.tensor([PAD, BOS, SEP, TAG], device=device)
+
+    for step in range(max(limits)):
+        log_p = _average([decoder.step(history[..., -1]) for decoder in decoders])
+        log_p.index_fill_(-1, never, -math.inf)
+        if step == 0:
+            log_p[..., EOS] = -math.inf  # no sentence is translated by nothing
+        if sampling:
+            draws = sampling.draws[results.active, step].to(device)
+            gains, tokens = _sample(log_p, draws, sampling.temperature)
+        else:
+            gains, tokens = _top(log_p, 1 if beam == 1 else beam + 1)
+
+        # Among the best K continuations, those with EOS end. The best K without it go on.
+        totals, order = (totals[..., None] + gains).flatten(1).sort(descending=True, stable=True)
+        parents, tokens = order // gains.shape[-1], tokens.flatten(1).gather(1, order)
+        results.add_ended(history, parents[:, :beam], tokens[:, :beam], totals[:, :beam])
+        totals, order = totals.masked_fill(tokens == EOS, -math.inf).topk(beam)
+        parents, tokens = parents.gather(1, order), tokens.gather(1, order)
+        history = torch.cat([history.take_along_dim(parents[..., None], 1), tokens[..., None]], -1)
+        if beam > 1:
+            for decoder in decoders:
+                decoder.reorder(parents)
+
+        if moves := results.retire(history, totals):
+            if not results.active:
+                break
+            history, totals = shrink(history, *moves), shrink(totals, *moves)
+            for decoder in decoders:
+                decoder.keep(*moves)
+    return results.ranked()
+
+
+class Results:
+    """Collects the hypotheses that have ended, and decides when a sentence is done."""
+
+    def __init__(self, limits: list[int], beam: int, length_penalty: float) -> None:
+        self.limits, self.beam, self.length_penalty = limits, beam, length_penalty
+        self.active = list(range(len(limits)))  # the sentence in each row of the batch
+        self.found: list[list[Hypothesis]] = [[] for _ in limits]
+
+    def add_ended(self, history: Tensor, parents: Tensor, tokens: Tensor, totals: Tensor) -> None:
+        rows, ranks = ((tokens == EOS) & totals.isfinite()).nonzero(as_tuple=True)
+        if len(rows):
+            texts = history[rows, parents[rows, ranks], 1:].tolist()
+            for row, text, total in zip(
+                rows.tolist(), texts, totals[rows, ranks].tolist(), strict=True
+            ):
+                self.found[self.active[row]].append(Hypothesis(text, total, len(text) + 1, True))
+
+    def retire(self, history: Tensor, totals: Tensor) -> tuple[int, Tensor, Tensor] | None:
+        """Take the sentences that are done off the batch, and return the moves for `shrink`."""
+        length, done = history.shape[-1] - 1, set()
+        for row, (sentence, best) in enumerate(
+            zip(self.active, totals[:, 0].tolist(), strict=True)
+        ):
+            found = self.found[sentence]
+            if length >= self.limits[sentence]:
+                if not found:
+                    found.append(Hypothesis(history[row, 0, 1:].tolist(), best, length, False))
+                done.add(row)
+            elif len(found) >= self.beam:
+                if max(map(self._score, found)) >= score(best, length, self.length_penalty):
+                    done.add(row)
+        if not done:
+            return None
+        stay = len(self.active) - len(done)
+        holes = sorted(row for row in done if row < stay)
+        movers = [row for row in range(stay, len(self.active)) if row not in done]
+        for hole, mover in zip(holes, movers, strict=True):
+            self.active[hole] = self.active[mover]
+        del self.active[stay:]
+        return stay, history.new_tensor(holes), history.new_tensor(movers)
+
+    def ranked(self) -> list[list[Hypothesis]]:
+        return [sorted(found, key=self._score, reverse=True)[: self.beam] for found in self.found]
+
+    def _score(self, hypothesis: Hypothesis) -> float:
+        return score(hypothesis.log_probability, hypothesis.length, self.length_penalty)
+
+
+def average_log_probabilities(each: Sequence[Tensor]) -> Tensor:
+    """Return the logarithm of the mean probability, which is how an ensemble votes."""
+    return each[0] if len(each) == 1 else torch.stack(list(each)).logsumexp(0) - math.log(len(each))
+
+
+def _average(logits: list[Tensor]) -> Tensor:
+    return average_log_probabilities([each.log_softmax(-1) for each in logits])
+
+
+def _top(log_p: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    values, tokens = log_p.topk(min(count, log_p.shape[-1]))
+    return values, tokens
+
+
+def _sample(log_p: Tensor, draws: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    cumulative = (log_p / temperature).softmax(-1).cumsum(-1)
+    tokens = torch.searchsorted(cumulative, (1 - draws)[:, None, None] * cumulative[..., -1:])
+    return log_p.gather(-1, tokens), tokens

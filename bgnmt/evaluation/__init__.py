@@ -1,0 +1,1 @@
+"""Evaluation: scores, their significance, and the report. Nothing here imports torch."""

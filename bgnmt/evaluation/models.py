@@ -1,0 +1,32 @@
+"""Putting a model through a test set."""
+
+from typing import TYPE_CHECKING, Any
+
+from bgnmt.evaluation.metrics import Likelihood, Lines
+from bgnmt.progress import Progress
+from bgnmt.text.scripts import refuse_swapped
+
+if TYPE_CHECKING:
+    from bgnmt.decoding.translator import Translator
+
+WINDOW_LINES = 4096
+
+
+def assess(
+    translator: "Translator", sources: Lines, references: Lines, **search: Any
+) -> tuple[list[str], dict[str, Any]]:
+    """Return the translations, and what only the model can tell: perplexity, and what it has seen."""
+    languages = translator.recipe.data
+    pairs = list(zip(sources, references, strict=True))
+    refuse_swapped(pairs, languages.source, languages.target, "the test set")
+    translations: list[str] = []
+    with Progress("Translating", "lines", len(sources)) as progress:
+        for start in range(0, len(sources), WINDOW_LINES):
+            translations += translator.translate(sources[start : start + WINDOW_LINES], **search)
+            progress.advance(len(translations) - start)
+    likelihood = Likelihood.of(translator.score(sources, references), references)
+    return translations, {
+        **likelihood.measures(),
+        "seen_in_training": max(folder.count_seen(sources) for folder in translator.folders),
+        "synthetic": all(folder.config.origin.synthetic for folder in translator.folders),
+    }

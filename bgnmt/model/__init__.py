@@ -1,0 +1,1 @@
+"""The model: its layers, its loss, and the folder that stores it."""
