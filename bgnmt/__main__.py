@@ -1,0 +1,3 @@
+from bgnmt.cli import main
+
+main(prog_name="bgnmt")

@@ -1,0 +1,23 @@
+"""The commands: each parses its options, calls the library and prints.
+
+They import the library inside their bodies, so that `--help` does not wait for it.
+"""
+
+import click
+
+from bgnmt.cli import data, evaluating, models, training, translating
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="bgnmt")
+def main() -> None:
+    """Train and run Bulgarian-English translation models.
+
+    The usual order is download, prepare, train, translate, evaluate.
+    """
+
+
+for module in (data, training, translating, evaluating, models):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            main.add_command(command)

@@ -1,0 +1,122 @@
+"""Commands that get text ready for training."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bgnmt.cli.common import (
+    PATH,
+    POSITIVE,
+    Command,
+    encoding_option,
+    options,
+    print_table,
+    set_option,
+    text_file,
+)
+from bgnmt.errors import UserError
+
+if TYPE_CHECKING:
+    from bgnmt.data.prepare import Texts
+
+text_options = options(
+    click.option("--train", nargs=2, multiple=True, type=PATH, metavar="SRC TGT", help="A corpus, as two files that align line by line. May be repeated."),
+    click.option("--tsv", multiple=True, type=PATH, metavar="FILE", help="A corpus, as one tab-separated file. May be repeated."),
+    click.option("--columns", default="1,2", show_default=True, metavar="SRC,TGT", help="The columns of --tsv files, by number or by header."),
+    click.option("--back-translated", nargs=2, multiple=True, type=PATH, metavar="SRC TGT", help="A corpus whose sources a model wrote. They get a tag that says so."),
+    click.option("--weight", nargs=2, multiple=True, type=(PATH, POSITIVE), metavar="FILE N", help="Show the corpus that has this file N times in each epoch."),
+    click.option("--valid", nargs=2, type=PATH, metavar="SRC TGT", help="Validation pairs. Without them, some training pairs are held out."),
+    click.option("--exclude", multiple=True, type=PATH, metavar="FILE", help="Sentences, in either language, to keep out of training. May be repeated."),
+    encoding_option,
+)  # fmt: skip
+
+
+def gather_texts(**given: Any) -> "Texts":
+    """Turn the values of `text_options` into what `prepare` takes."""
+    from bgnmt.data.prepare import Texts
+    from bgnmt.data.selection import Corpus
+
+    first, comma, second = given["columns"].partition(",")
+    if not comma:
+        raise UserError("--columns takes two columns with a comma between them, as in 2,1.")
+    weights = {path.resolve(): weight for path, weight in given["weight"]}
+
+    def corpus(*paths: Path, back_translated: bool = False) -> Corpus:
+        if len(paths) == 2 and paths[0] == paths[1]:
+            raise UserError(f"{paths[0]} is given as both sides. If it has both, use --tsv.")
+        weight = max(weights.get(path.resolve(), 1) for path in paths)
+        files = tuple(text_file(path, given["encodings"]) for path in paths)
+        return Corpus(files, (first.strip(), second.strip()), weight, back_translated)
+
+    train = [corpus(*pair) for pair in given["train"]] + [corpus(path) for path in given["tsv"]]
+    train += [corpus(*pair, back_translated=True) for pair in given["back_translated"]]
+    if not train:
+        raise UserError("Give a corpus, with --train SRC TGT or --tsv FILE.")
+    named = {file.path.resolve() for each in train for file in each.files if file.path}
+    if strays := weights.keys() - named:
+        raise UserError(f"--weight names {strays.pop()}, which is not one of the training files.")
+
+    arguments = ["--columns", given["columns"]] if given["tsv"] else []
+    for name in ("train", "tsv", "back_translated", "weight", "valid", "exclude", "encodings"):
+        values = [given[name]] if name == "valid" else given[name]
+        for value in filter(None, values):
+            option = "--" + name.replace("_", "-").removesuffix("s")
+            arguments += [option, *map(str, value if isinstance(value, tuple) else [value])]
+    valid = corpus(*given["valid"]) if given["valid"] else None
+    exclude = [text_file(path, given["encodings"]) for path in given["exclude"]]
+    return Texts(train, valid, exclude, arguments)
+
+
+@click.command(cls=Command)
+@text_options
+@click.argument("more_excluded", nargs=-1, type=PATH, metavar="")
+@click.option("--out", type=PATH, default="data/prepared", show_default=True)
+@click.option("--recipe", help="A built-in recipe or a TOML file.  [default: default]")
+@set_option
+@click.option("--tokenizer-from", type=PATH, metavar="MODEL", help="Use this model's tokenizer and recipe, to fine-tune it.")  # fmt: skip
+@click.option("--overwrite", is_flag=True, help="Replace other prepared data in --out.")
+def prepare(
+    more_excluded: tuple[Path, ...],
+    out: Path,
+    recipe: str | None,
+    assignments: tuple[str, ...],
+    tokenizer_from: Path | None,
+    overwrite: bool,
+    **given: Any,
+) -> None:
+    """Clean and tokenize parallel text, and pack it into shards."""
+    from bgnmt.data.prepare import prepare
+    from bgnmt.describe import describe_data
+    from bgnmt.model.folder import ModelFolder
+    from bgnmt.recipe import load_settings, parse_assignments, recipe_name
+
+    if more_excluded and not given["exclude"]:
+        raise click.UsageError(f"Got an unexpected argument, {more_excluded[0]}.")
+    given["exclude"] += more_excluded  # so that `--exclude test.*` works
+    changes, tokenizer = parse_assignments(assignments), None
+    name, settings = recipe_name(recipe or "default"), load_settings(recipe or "default")
+    if tokenizer_from:
+        if any(key.startswith("tokenizer.") for key in changes):
+            raise UserError("--tokenizer-from decides the tokenizer, so --set cannot.")
+        model = ModelFolder(tokenizer_from)
+        tokenizer, inherited = model.tokenizer, model.recipe.settings()
+        if recipe:
+            changes = {k: v for k, v in inherited.items() if k.startswith("tokenizer.")} | changes
+        else:
+            name, settings = (
+                model.config.origin.recipe_name,
+                inherited | {"train.batch_tokens": "auto"},
+            )
+    manifest = prepare(gather_texts(**given), out, name, settings, changes, tokenizer, overwrite)
+    print_table(describe_data(out, manifest))
+
+
+@click.command(cls=Command)
+@click.option("--out", type=PATH, default="data/sample", show_default=True)
+def sample(out: Path) -> None:
+    """Write the built-in synthetic sample as text: train, dev and test."""
+    from bgnmt.text.sample import write_sample
+
+    write_sample(out)
+    click.echo(f"Wrote the synthetic sample to {out}.", err=True)

@@ -1,0 +1,193 @@
+"""Commands that run a model over text."""
+
+import json
+import queue
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bgnmt.cli.common import (
+    PATH,
+    POSITIVE,
+    Command,
+    encoding_option,
+    model_options,
+    output,
+    search_options,
+    text_file,
+)
+
+if TYPE_CHECKING:
+    from bgnmt.decoding.translator import Translator
+
+WINDOW_LINES = 4096  # translated together: enough to batch by length, and a bound on memory
+WINDOW_CHARACTERS = 2**21
+PIPE_WAIT_SECONDS = 0.005
+
+models_argument = click.argument("models", nargs=-1, required=True, type=PATH, metavar="MODEL...")
+output_option = click.option("-o", "--output", "out", type=PATH, help="[default: standard output]")
+
+
+def load_translator(models: Iterable[Path], device: str | None, precision: str) -> "Translator":
+    from bgnmt.decoding.translator import Translator
+    from bgnmt.model.memory import reuse_freed_memory
+
+    reuse_freed_memory()
+    return Translator.load(*models, device=device, precision=precision)
+
+
+@click.command(cls=Command)
+@models_argument
+@click.option("-i", "--input", "source", type=PATH, help="[default: standard input]")
+@output_option
+@search_options
+@click.option("--n-best", type=POSITIVE, metavar="N", help="Write N translations with scores, as JSON Lines.")  # fmt: skip
+@click.option("--temperature", type=click.FloatRange(min=0, min_open=True), help="Sample at this temperature; do not search.")  # fmt: skip
+@click.option("--seed", type=int, default=1, show_default=True, help="For sampling.")
+@model_options
+@encoding_option
+def translate(
+    models: tuple[Path, ...],
+    source: Path | None,
+    out: Path | None,
+    n_best: int | None,
+    device: str | None,
+    precision: str,
+    encodings: tuple[str, ...],
+    **search: Any,
+) -> None:
+    """Translate text, line for line.
+
+    MODEL is a model or run folder. Several that share a tokenizer work as an ensemble.
+    """
+    from bgnmt.progress import Progress
+
+    file = text_file(source, encodings)
+    interactive = file.path is None and sys.stdin.isatty()
+    with output(out, [file.path]) as sink:
+        translator = load_translator(models, device, precision)
+        if interactive:
+            windows = _prompts(translator.recipe.data.source)
+        else:
+            windows = _windows(file.lines(), may_be_slow=not (file.path and file.path.is_file()))
+        with Progress(
+            "Translating", "lines", shown=not sink.isatty() and not interactive
+        ) as progress:
+            for lines in windows:
+                if n_best:
+                    lists = translator.n_best(lines, n_best, **search)
+                    results = [
+                        _json({"source": line, "translations": [t._asdict() for t in best]})
+                        for line, best in zip(lines, lists, strict=True)
+                    ]
+                else:
+                    results = translator.translate(lines, **search)
+                sink.write("".join(result + "\n" for result in results).encode())
+                sink.flush()
+                progress.advance(len(lines))
+
+
+@click.command(cls=Command)
+@models_argument
+@click.option("--source", type=PATH, required=True)
+@click.option("--target", type=PATH, required=True)
+@output_option
+@click.option("--device", help="cpu or cuda. The default is a GPU if there is one.")
+@encoding_option
+def score(
+    models: tuple[Path, ...],
+    source: Path,
+    target: Path,
+    out: Path | None,
+    device: str | None,
+    encodings: tuple[str, ...],
+) -> None:
+    """Write each pair's log-probability, as JSON Lines.
+
+    A pair that is longer than the model's context gets null.
+    """
+    from bgnmt.progress import Progress
+    from bgnmt.text.reading import aligned_lines
+    from bgnmt.text.scripts import refuse_swapped
+
+    files = [text_file(path, encodings) for path in (source, target)]
+    if source.is_file() and target.is_file():  # unequal files are refused before any output
+        for _ in aligned_lines(files):
+            pass
+    pairs = aligned_lines(files)
+    with output(out, [source, target]) as sink, Progress("Scoring", "pairs") as progress:
+        translator = load_translator(models, device, "fp32")
+        languages = translator.recipe.data
+        while window := list(islice(pairs, WINDOW_LINES)):
+            if not progress.done:
+                refuse_swapped(window, languages.source, languages.target, f"{source} and {target}")
+            for result in translator.score(*zip(*window, strict=True)):
+                fields = dict.fromkeys(["log_probability", "tokens", "per_token"])
+                if result:
+                    log_p, tokens = result.log_probability, result.tokens
+                    fields.update(log_probability=log_p, tokens=tokens, per_token=log_p / tokens)
+                sink.write(f"{_json(fields)}\n".encode())
+            progress.advance(len(window))
+        sink.flush()
+
+
+def _json(value: object) -> str:
+    """Keep Cyrillic readable, but escape what some readers take for the end of a line."""
+    breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+    return json.dumps(value, ensure_ascii=False).translate(breaks)
+
+
+def _prompts(language: str) -> Iterator[list[str]]:
+    with suppress(ImportError):
+        import readline  # noqa: F401  (it gives `input` editing and history)
+    click.echo("Type a sentence and press Enter. Ctrl-D ends.", err=True)
+    try:
+        while True:
+            yield [input(f"{language}> " if sys.stdout.isatty() else "")]
+    except (EOFError, KeyboardInterrupt):
+        click.echo(err=True)
+
+
+def _windows(lines: Iterator[str], may_be_slow: bool) -> Iterator[list[str]]:
+    """Group lines. A group closes early when a slow writer has nothing more for now."""
+    window, size = [], 0
+    for line in _with_pauses(lines) if may_be_slow else lines:
+        if line is not None:
+            window.append(line)
+            size += len(line)
+        if window and (line is None or len(window) >= WINDOW_LINES or size >= WINDOW_CHARACTERS):
+            yield window
+            window, size = [], 0
+    if window:
+        yield window
+
+
+def _with_pauses(lines: Iterator[str]) -> Iterator[str | None]:
+    """Yield the lines, and None each time that the next is not there yet."""
+    arrived: queue.Queue[str | Exception] = queue.Queue(maxsize=256)
+
+    def read() -> None:
+        try:
+            while True:
+                arrived.put(next(lines))
+        except Exception as ending:  # StopIteration, or an error for the main thread to raise
+            arrived.put(ending)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        try:
+            item = arrived.get(timeout=PIPE_WAIT_SECONDS)
+        except queue.Empty:
+            yield None
+            item = arrived.get()
+        if isinstance(item, StopIteration):
+            return
+        if isinstance(item, Exception):
+            raise item
+        yield item

@@ -1,0 +1,82 @@
+"""What a prepared folder, a run or a model holds, as rows of a label and a value."""
+
+from pathlib import Path
+
+from bgnmt.data.prepared import MANIFEST, Manifest
+from bgnmt.errors import UserError
+from bgnmt.model.folder import CONFIG, ModelFolder
+from bgnmt.recipe import Recipe, Settings
+from bgnmt.training.run import Run
+
+Rows = list[tuple[str, str]]
+
+
+def describe(folder: Path) -> Rows:
+    if (folder / MANIFEST).is_file():
+        return describe_data(folder, Manifest.read(folder / MANIFEST))
+    if Run(folder).exists:
+        return describe_run(Run(folder))
+    if (folder / CONFIG).is_file():
+        return describe_model(ModelFolder(folder))
+    raise UserError(f"{folder} holds no prepared data, run or model.")
+
+
+def stored_settings(folder: Path) -> Settings:
+    if (folder / MANIFEST).is_file():
+        return Manifest.read(folder / MANIFEST).settings
+    return (Run(folder).record() if Run(folder).exists else ModelFolder(folder)).recipe.settings()
+
+
+def describe_data(folder: Path, manifest: Manifest) -> Rows:
+    recipe = Recipe.resolve(manifest.settings)
+    fill = manifest.tokens / (manifest.rows * recipe.data.context)
+    rows = [("Prepared data", f"{folder}, {_direction(recipe)}, recipe {manifest.recipe_name}")]
+    for corpus in manifest.corpora:
+        notes = f", weight {corpus.weight}" * (corpus.weight > 1)
+        notes += ", back-translated" * corpus.back_translated
+        rows.append(("Corpus", f"{corpus.name}: kept {corpus.kept:,} of {corpus.read:,}{notes}"))
+    rows += [("Dropped", f"{count:,} {reason}") for reason, count in manifest.dropped.items()]
+    return [
+        *rows,
+        ("An epoch", f"{manifest.pairs:,} pairs, {manifest.tokens:,} tokens"),
+        ("Shards", f"{len(manifest.shards)}, with {manifest.rows:,} rows that are {fill:.1%} full"),
+        ("Vocabulary", f"{manifest.vocab_size:,} {recipe.tokenizer.kind} tokens"),
+        ("Validation", f"{manifest.valid_pairs:,} pairs"),
+        ("Checksum", manifest.checksum[:12]),
+    ]
+
+
+def describe_run(run: Run) -> Rows:
+    record, steps = run.record(), run.checkpoints.steps()
+    rows = [
+        ("Run", f"{run.folder}, {_direction(record.recipe)}, recipe {record.recipe_name}"),
+        (
+            "Data",
+            f"{record.data_path or 'the synthetic sample'}, checksum {record.data_checksum[:12]}",
+        ),
+        ("Checkpoints", ", ".join(map(str, steps)) or "none yet"),
+        ("Versions", ", ".join(f"{name} {version}" for name, version in record.versions.items())),
+    ]
+    if state := run.checkpoints.newest_whole():
+        status = "finished" if record.finished(state) else "unfinished"
+        minutes = f"{state.seconds / 60:.1f} minutes"
+        rows.append(("Progress", f"step {state.step:,} of {record.steps:,}, {status}, {minutes}"))
+    return rows + (describe_model(ModelFolder(run.model)) if run.model.exists() else [])
+
+
+def describe_model(model: ModelFolder) -> Rows:
+    shape, origin = model.recipe.model, model.config.origin
+    kind = f"{shape.attention} decoder" if shape.architecture == "decoder" else shape.architecture
+    scores = ", ".join(f"{name} {value:.2f}" for name, value in origin.validation.items())
+    return [
+        ("Model", f"{model.path}, {_direction(model.recipe)}, recipe {origin.recipe_name}"),
+        ("Shape", f"{kind}, {shape.layers} layers of width {shape.width}"),
+        ("Parameters", f"{model.config.parameters:,}"),
+        ("Vocabulary", f"{model.tokenizer.size:,} {model.recipe.tokenizer.kind} tokens"),
+        ("Weights", f"step {origin.step:,}, {origin.weights}"),
+        ("Validation", (scores or "not scored") + " (synthetic sample)" * origin.synthetic),
+    ]
+
+
+def _direction(recipe: Recipe) -> str:
+    return f"{recipe.data.source} to {recipe.data.target}"

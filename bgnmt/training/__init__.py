@@ -1,0 +1,1 @@
+"""Training: the DeepSpeed engine, the loop around it, and the run folder."""

@@ -1,0 +1,224 @@
+"""One `train` command from start to end: find the data, plan, open the run, train, report."""
+
+import logging
+import math
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+
+from bgnmt import storage
+from bgnmt.data.prepare import prepare_sample
+from bgnmt.data.prepared import Prepared
+from bgnmt.errors import UserError
+from bgnmt.model.folder import WEIGHTS, ModelFolder
+from bgnmt.model.transformer import count_parameters
+from bgnmt.recipe import load_settings, recipe_name
+from bgnmt.training.checkpoints import State
+from bgnmt.training.lock import RunLock
+from bgnmt.training.plan import Plan, Request, make_plan, requeued
+from bgnmt.training.ranks import Ranks, join_ranks
+from bgnmt.training.run import LOCK, Run, RunRecord
+from bgnmt.training.signals import StopRequest
+
+log = logging.getLogger(__name__)
+
+DEFAULT_DATA = Path("data/prepared")
+RUNS = Path("runs")
+
+
+def train(request: Request, stop: StopRequest) -> bool:
+    """Start or resume a run. Return whether a signal stopped it before its end."""
+    ranks = join_ranks(request.device)
+    with ExitStack() as stack:
+        try:
+            data, run = _find_data_and_run(request, stack)
+        except UserError as error:
+            raise ranks.shared(error) from None
+        lock = RunLock(run.folder / LOCK)
+        plan, record, state = ranks.on_leader(lambda: _open(request, data, run, ranks, lock, stack))
+        last_step = min(plan.steps, request.stop_after or plan.steps)
+        signalled = False
+        if record.finished(state):
+            log.info(
+                f"{run.folder} is already finished. To train on, add --extend with a larger "
+                "train.steps, train.epochs or train.patience."
+            )
+        elif state.step < last_step:
+            from bgnmt.training.engine import Engine  # these need `join_ranks` to set DeepSpeed up
+            from bgnmt.training.loop import Trainer
+            from bgnmt.training.metrics import Metrics
+
+            try:
+                engine = Engine(plan, ranks, _initial_weights(request, record, state))
+                if state.step:
+                    for kind in engine.kinds:
+                        engine.scatter(kind, run.checkpoints.tensors(state.step, kind))
+                    engine.set_updates(state.updates)
+                stack.callback(engine.deepspeed.destroy)
+                metrics = stack.enter_context(Metrics(run, state.step)) if ranks.leads else None
+                trainer = Trainer(plan, data, run, ranks, engine, state, stop, lock, metrics)
+                signalled = trainer.train(last_step)
+            except RuntimeError as error:
+                if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(
+                    error
+                ):
+                    raise _out_of_memory(plan) from None
+                raise
+        _report(run, record, state)
+        return signalled and not record.finished(state)
+
+
+def dry_run(request: Request) -> list[str]:
+    """Check all that can be checked without a GPU, write nothing, and describe the run."""
+    with ExitStack() as stack:
+        data, run = _find_data_and_run(request, stack)
+        run.refuse_foreign_folder()
+        storage.verify(data.folder, data.manifest.files)
+        plan, _ = make_plan(request, data, run, ranks=1, native_bf16=False)
+    state, settings = run.checkpoints.newest_whole(), plan.recipe.train
+    parameters = count_parameters(plan.recipe, plan.vocab_size)
+    tensors = 3 + bool(settings.average_decay)  # the weights, two moments at most, the average
+    needed = 4 * parameters * (tensors * (settings.keep_checkpoints + 1) + 2)
+    existing = next(folder for folder in (run.folder / LOCK).resolve().parents if folder.exists())
+    free = shutil.disk_usage(existing).free
+    if free < needed and not state:
+        raise UserError(
+            f"The run needs up to {needed / 1e9:.2f} GB, and {existing} has {free / 1e9:.2f} GB "
+            "free. Choose another --run, or lower train.keep_checkpoints."
+        )
+    return [
+        f"Data: {_describe_data(data)}",
+        f"Run: {run.folder}, {f'at step {state.step}' if state else 'new'}",
+        f"Model: {parameters:,} parameters, under ZeRO-{plan.zero_stage}",
+        f"Updates: {_describe_updates(plan, data)}",
+        f"Disk: up to {needed / 1e9:.2f} GB, of {free / 1e9:.0f} GB free",
+    ]
+
+
+def _find_data_and_run(request: Request, stack: ExitStack) -> tuple[Prepared, Run]:
+    run = Run(request.run) if request.run else None
+    folder = request.data
+    if folder is None and not request.sample:
+        if run and run.exists:
+            folder = run.record().data_path
+        elif DEFAULT_DATA.exists():
+            folder = DEFAULT_DATA
+    if folder:
+        data = Prepared(folder)
+        name = recipe_name(request.recipe) if request.recipe else data.manifest.recipe_name
+        return data, run or Run(RUNS / (f"{name}-tuned" if request.init_from else name))
+
+    run = run or Run(RUNS / "sample")
+    log.info(
+        f"Training on the built-in synthetic sample, into {run.folder}. For real text, give --data."
+    )
+    if run.exists and (not request.recipe or requeued()):
+        name, settings = run.record().recipe_name, run.record().recipe.settings()
+    else:
+        name, settings = (
+            recipe_name(request.recipe or "tiny"),
+            load_settings(request.recipe or "tiny"),
+        )
+    # Preparing it is quick and deterministic, so each rank makes its own copy.
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    return Prepared(prepare_sample(scratch, name, settings, request.changes)), run
+
+
+def _open(
+    request: Request, data: Prepared, run: Run, ranks: Ranks, lock: RunLock, stack: ExitStack
+) -> tuple[Plan, RunRecord, State]:
+    on_gpu = ranks.device.type == "cuda"
+    native_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+    run.refuse_foreign_folder()
+    existed = run.exists
+    if existed:
+        stack.enter_context(lock)
+    plan, record = make_plan(request, data, run, ranks.size, native_bf16)
+    if not existed:  # only now, so that a refused command leaves no folder behind
+        run.folder.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(lock)
+        if run.exists:
+            raise UserError(f"Another job has just created {run.folder}. Choose another --run.")
+
+    state = run.checkpoints.newest_whole() or State()
+    if not state.step and run.lost_checkpoints():
+        raise UserError(
+            f"{run.folder} has lost its checkpoints, so it cannot resume. To train on from its "
+            f"best model, start another --run with --init-from {run.folder}."
+        )
+    if existed:
+        old = run.record()
+        record.extended_at = state.step if record.steps > old.steps else old.extended_at
+    if state.step == record.extended_at:
+        state.stale = 0  # the rate has just risen again, so patience starts over
+    parent = ModelFolder(request.init_from) if request.init_from and not existed else None
+    run.open(record, state.step, data, parent)
+
+    log.info(f"Data: {_describe_data(data)}")
+    log.info(
+        f"Recipe {record.recipe_name}: {count_parameters(plan.recipe, plan.vocab_size):,} "
+        f"parameters, {_describe_updates(plan, data)}"
+    )
+    log.info(
+        f"DeepSpeed ZeRO-{plan.zero_stage} in {'bf16' if plan.bf16 else 'fp32'} on {ranks.size} "
+        f"{'GPU' if on_gpu else 'CPU'} rank(s), {plan.split.accumulation} micro-batch(es) each"
+    )
+    if state.step and not record.finished(state):
+        log.info(f"Resuming {run.folder} from step {state.step}.")
+    elif existed and not state.step:
+        log.info(f"{run.folder} stopped before its first checkpoint, so it starts from step 0.")
+    return plan, record, state
+
+
+def _initial_weights(
+    request: Request, record: RunRecord, state: State
+) -> dict[str, torch.Tensor] | None:
+    if state.step or not record.initial_weights_checksum:
+        return None
+    parent = ModelFolder(request.init_from) if request.init_from else None
+    if not parent or parent.config.files[WEIGHTS] != record.initial_weights_checksum:
+        raise UserError("This run has no checkpoint yet, so it needs the same --init-from again.")
+    return parent.weights()
+
+
+def _describe_data(data: Prepared) -> str:
+    manifest, languages = data.manifest, data.recipe.data
+    return (
+        f"{'the synthetic sample' if manifest.synthetic else data.folder}, {manifest.pairs:,} "
+        f"{languages.source}-{languages.target} pairs, {manifest.tokens:,} tokens"
+    )
+
+
+def _describe_updates(plan: Plan, data: Prepared) -> str:
+    epochs = plan.steps * plan.split.rows / data.manifest.rows
+    tokens = plan.split.rows * plan.recipe.data.context
+    return f"{plan.steps:,} updates of {tokens:,} tokens ({epochs:.1f} epochs)"
+
+
+def _out_of_memory(plan: Plan) -> UserError:
+    advice = "--set train.activation_checkpointing=true, or more GPUs with --deepspeed_config zero3"
+    if plan.split.micro_rows > 1:
+        smaller = math.ceil(plan.split.micro_rows / 2) * plan.recipe.data.context
+        advice = f"--set train.micro_batch_tokens={smaller}, or {advice}"
+    return UserError(
+        f"Out of memory. Run the command again with {advice}. Each update keeps its batch."
+    )
+
+
+def _report(run: Run, record: RunRecord, state: State) -> None:
+    if not record.finished(state):
+        outcome = f"Saved at step {state.step} of {record.steps}; the same command resumes it."
+    elif state.step < record.steps:
+        outcome = (
+            f"Finished early at step {state.step}: no better BLEU in {state.stale} validations."
+        )
+    else:
+        outcome = f"Finished {state.step:,} updates in {state.seconds / 60:.1f} minutes."
+    if state.best:
+        outcome += f" The best model, {run.model}, has validation BLEU {state.best['bleu']:.2f}."
+    if record.synthetic:
+        outcome += " This run is on the built-in synthetic sample, not on real text."
+    log.info(outcome)

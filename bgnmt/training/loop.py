@@ -1,0 +1,181 @@
+"""The training loop. Every rank runs it, and they all take each decision at the same step."""
+
+import logging
+import time
+from collections import deque
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from bgnmt.data.prepared import Prepared
+from bgnmt.errors import UserError
+from bgnmt.model.transformer import count_parameters
+from bgnmt.progress import Progress
+from bgnmt.training import health
+from bgnmt.training.checkpoints import WEIGHTS, State
+from bgnmt.training.engine import Engine
+from bgnmt.training.loader import Share, shares
+from bgnmt.training.lock import RunLock
+from bgnmt.training.metrics import Metrics, Record, peak_flops
+from bgnmt.training.plan import Plan
+from bgnmt.training.ranks import Ranks
+from bgnmt.training.run import Run
+from bgnmt.training.signals import StopRequest
+from bgnmt.training.validation import is_better, validate
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Trainer:
+    plan: Plan
+    data: Prepared
+    run: Run
+    ranks: Ranks
+    engine: Engine
+    state: State
+    stop: StopRequest
+    lock: RunLock
+    metrics: Metrics | None  # rank 0's alone
+
+    def __post_init__(self) -> None:
+        self.settings = self.plan.recipe.train
+        self.losses: list[Tensor] = []  # still on the device: reading one would wait for it
+        self.tokens = self.skipped_in_a_row = 0
+        self.started = time.monotonic() - self.state.seconds
+        self.last_save = self.last_log = time.monotonic()
+        parameters = count_parameters(self.plan.recipe, self.plan.vocab_size)
+        peak = self.ranks.size * peak_flops(self.ranks.device, self.plan.bf16)
+        self.peak_tokens_per_second = peak / (6 * parameters * self.plan.recipe.passes)
+
+    def train(self, last_step: int) -> bool:
+        """Train up to `last_step`, or until patience runs out. Return whether a signal came first."""
+        plan, state = self.plan, self.state
+        with Progress("Training", "updates", plan.steps, state.step) as progress:
+            for share in shares(self.data, plan, self.ranks, state.step):
+                rate = self.engine.rate
+                signalled, save_due = self.update(share)
+                leaving = signalled or state.step >= last_step
+                validating = state.step % plan.validate_every == 0 or state.step == plan.steps
+                logging_ = leaving or validating or self.log_due or state.step == 1
+
+                if logging_ or save_due or self.skipped_in_a_row:
+                    self.collect_losses()
+                if logging_:
+                    record = self.measure(rate)
+                    progress.note = (
+                        f"loss {record['loss']:.3f}, {record['tokens_per_second']:,} tokens/s"
+                    )
+                    record |= self.validate() if validating else {}
+                    if self.metrics:
+                        self.metrics.write(record)
+                    leaving |= 0 < self.settings.patience <= state.stale
+                if leaving or validating or save_due:
+                    self.save()
+                if logging_:
+                    self.tokens, self.last_log = 0, time.monotonic()
+                progress.advance()
+                if leaving:
+                    break
+        return signalled
+
+    @property
+    def log_due(self) -> bool:
+        return self.state.step % self.settings.log_every == 0
+
+    def update(self, share: Share) -> tuple[bool, bool]:
+        """Make one update. Return whether any rank was signalled, and whether any wants to save."""
+        save_due = time.monotonic() - self.last_save > 60 * self.settings.save_minutes
+        mine = torch.tensor([share.weight, share.tokens, self.stop.made, save_due])
+        totals = self.ranks.add_up(mine)
+        # The copy to the host is queued ahead of the update, so it is long done when we read it.
+        on_host, copied = totals.to("cpu", non_blocking=True), None
+        if totals.is_cuda:
+            copied = torch.cuda.current_stream().record_event()
+        self.losses.append(self.engine.update(self.state.step, share.batches, totals[0]))
+        if copied:
+            copied.synchronize()
+        _, tokens, signals, saves = on_host.tolist()
+
+        self.tokens += tokens
+        self.state.step += 1
+        self.state.updates += self.engine.applied
+        self.skipped_in_a_row = 0 if self.engine.applied else self.skipped_in_a_row + 1
+        return signals > 0, saves > 0
+
+    def collect_losses(self) -> None:
+        health.track_losses(self.state, self.ranks.add_up(torch.stack(self.losses)).tolist())
+        self.losses.clear()
+        if error := health.diagnose(self.state, self.skipped_in_a_row, self.settings):
+            raise self.ranks.shared(error)
+
+    def measure(self, rate: float) -> Record:
+        state, speed = self.state, self.tokens / (time.monotonic() - self.last_log)
+        record = {
+            "step": state.step,
+            "loss": fmean(state.unlogged_losses or [float("nan")]),
+            "lr": rate,
+            "gradient_norm": self.engine.gradient_norm,
+            "tokens_per_second": round(speed),
+            "mfu": speed / self.peak_tokens_per_second,
+            "skipped": state.step - state.updates,
+        }
+        if self.log_due:
+            state.unlogged_losses.clear()
+        return record
+
+    def validate(self) -> Record:
+        state, averaged = self.state, bool(self.settings.average_decay)
+        weights = self.engine.gather("average" if averaged else WEIGHTS, self.ranks.device)
+        scores, signature, samples = validate(weights, self.plan.recipe, self.data, self.ranks)
+        if is_better(scores, state.best):
+            state.best, state.best_step, state.stale = scores, state.step, 0
+            kind = "moving average" if averaged else "raw"
+            self.write(self.run.save_model, self.run.model, weights, state.step, kind, scores)
+        else:
+            state.stale += 1
+        perplexity = f", perplexity {scores['perplexity']:.2f}" if "perplexity" in scores else ""
+        log.info(
+            f"Step {state.step}: validation BLEU {scores['bleu']:.2f}, chrF {scores['chrf']:.2f}"
+            f"{perplexity}{' on the synthetic sample' * self.data.manifest.synthetic}"
+            f"{'' if state.stale else ' (best so far)'}"
+        )
+        record = {f"valid_{name}": value for name, value in scores.items()}
+        return record | {"valid_samples": samples, "signature": signature}
+
+    def save(self) -> None:
+        self.state.seconds = time.monotonic() - self.started
+        host = torch.device("cpu") if self.ranks.leads else None
+        # One kind of tensor at a time is in rank 0's memory, while the other ranks only send.
+        tensors = ((kind, self.engine.gather(kind, host)) for kind in self.engine.kinds)
+
+        def save_on_leader() -> None:
+            try:
+                self.run.checkpoints.save(self.state, tensors, self.settings.keep_checkpoints)
+                self.run.mark_saved()
+            finally:
+                deque(tensors, maxlen=0)  # even after a failure: the others are still sending
+
+        if self.ranks.size > 1:
+            self.ranks.on_leader(self.lock.check)
+        if not self.ranks.leads:
+            deque(tensors, maxlen=0)
+        self.write(save_on_leader)
+        self.last_save = time.monotonic()
+
+    def write(self, writer: Any, *arguments: Any) -> None:
+        def on_leader() -> None:
+            self.lock.check()
+            try:
+                writer(*arguments)
+            except (OSError, SafetensorError) as error:
+                raise UserError(
+                    f"Cannot write to {self.run.folder}: {error}. What it held is intact. Make "
+                    "room, and run the same command to resume from its last checkpoint."
+                ) from None
+
+        self.ranks.on_leader(on_leader)

@@ -1,0 +1,219 @@
+"""Deciding what a `train` command will do, and refusing what it must not. Nothing here writes."""
+
+import logging
+import math
+import os
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bgnmt.data.prepared import Manifest, Prepared
+from bgnmt.data.stream import Split
+from bgnmt.errors import UserError
+from bgnmt.model.folder import WEIGHTS, ModelFolder
+from bgnmt.recipe import (
+    FIXED_BY_PREPARE,
+    KEYS,
+    Recipe,
+    Settings,
+    differences,
+    load_settings,
+    overlay,
+    recipe_name,
+)
+from bgnmt.training.ds_config import Config, read_config, resolve_config
+from bgnmt.training.run import Run, RunRecord, installed_versions
+
+log = logging.getLogger(__name__)
+
+# What may differ when a run resumes; and, besides that, when it is extended.
+FREE = KEYS[KEYS.index("train.micro_batch_tokens") :]
+LENGTH = ["train.steps", "train.epochs", "train.patience"]
+SHAPE = [key for key in KEYS if key.startswith("model.") and "dropout" not in key]
+FINE_TUNING_RATE = 0.25
+FINE_TUNING = {"train.epochs": 3, "train.warmup": 0.05, "train.validate_every": 0.2}
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `bgnmt train`."""
+
+    data: Path | None = None
+    run: Path | None = None
+    recipe: str | None = None
+    changes: Settings = field(default_factory=dict)
+    deepspeed_config: str | None = None
+    init_from: Path | None = None
+    sample: bool = False
+    extend: bool = False
+    stop_after: int | None = None
+    device: str | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    vocab_size: int
+    steps: int
+    warmup: int
+    validate_every: int
+    split: Split
+    deepspeed_config: Config
+
+    @classmethod
+    def of(
+        cls, recipe: Recipe, manifest: Manifest, config: Config, ranks: int, native_bf16: bool
+    ) -> "Plan":
+        settings = recipe.train
+        steps = settings.steps or math.ceil(settings.epochs * manifest.rows / recipe.batch_rows)
+        warmup, validate_every = (
+            max(1, math.ceil(amount * steps if amount < 1 else amount))
+            for amount in (settings.warmup, settings.validate_every)
+        )
+        micro_rows = max(1, settings.micro_batch_tokens // recipe.data.context)
+        split = Split(recipe.batch_rows, ranks, micro_rows)
+        config = resolve_config(config, recipe, steps, warmup, split, native_bf16)
+        return cls(recipe, manifest.vocab_size, steps, warmup, validate_every, split, config)
+
+    @property
+    def zero_stage(self) -> int:
+        return self.deepspeed_config["zero_optimization"]["stage"]
+
+    @property
+    def bf16(self) -> bool:
+        return self.deepspeed_config["bf16"]["enabled"]
+
+
+def requeued() -> bool:
+    """Whether Slurm has restarted this job. Files that its command names may since have changed."""
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
+
+
+def make_plan(
+    request: Request, data: Prepared, run: Run, ranks: int, native_bf16: bool
+) -> tuple[Plan, RunRecord]:
+    old, manifest = run.record() if run.exists else None, data.manifest
+    # A requeued job keeps what it stored, unless it was to extend the run and has not begun to.
+    if old and requeued():
+        log.info("This job was requeued, so the run's stored settings hold.")
+        request = Request(changes=request.changes, extend=True) if request.extend else Request()
+    # Once there is a checkpoint, the model that the run began with need no longer exist.
+    parent = None
+    if request.init_from and (not old or request.init_from.exists()):
+        parent = ModelFolder(request.init_from)
+
+    name, settings = _settings(request, data, old, parent)
+    recipe = Recipe.resolve(settings, manifest.tokens)
+    _check_data(recipe, request, data)
+    if request.deepspeed_config or not old:
+        config = read_config(request.deepspeed_config or "zero2")
+    else:
+        config = old.deepspeed_file
+    plan = Plan.of(recipe, manifest, config, ranks, native_bf16)
+    initial = parent.config.files[WEIGHTS] if parent else old and old.initial_weights_checksum
+    record = RunRecord(
+        recipe_name=old.recipe_name if old else name,
+        recipe=recipe,
+        steps=plan.steps,
+        data_path=None if manifest.synthetic else data.folder.resolve(),
+        data_checksum=manifest.checksum,
+        synthetic=manifest.synthetic,
+        initial_weights_checksum=initial,
+        deepspeed_file=config,
+        deepspeed_config=plan.deepspeed_config,
+        versions=installed_versions(),
+    )
+    if old:
+        _check_resume(old, record, request, run)
+    elif request.extend:
+        raise UserError(f"There is no run to extend in {run.folder}.")
+    if parent:
+        _check_parent(parent, recipe, data)
+    _advise(plan)
+    return plan, record
+
+
+def _settings(
+    request: Request, data: Prepared, old: RunRecord | None, parent: ModelFolder | None
+) -> tuple[str, Settings]:
+    manifest = data.manifest
+    if request.recipe:
+        name, settings = recipe_name(request.recipe), load_settings(request.recipe)
+        if name == manifest.recipe_name:
+            settings = overlay(settings, manifest.changes)
+    elif old:
+        name, settings = old.recipe_name, old.recipe.settings()
+    else:
+        name, settings = manifest.recipe_name, manifest.settings
+        if parent:  # a short run at a lower rate, so that the model keeps what it knows
+            rates = ("train.learning_rate", "train.muon_learning_rate")
+            gentle = FINE_TUNING | {key: settings[key] * FINE_TUNING_RATE for key in rates}
+            settings = overlay(overlay(settings, gentle), manifest.changes)
+    if shaped := parent or (old if old and old.initial_weights_checksum else None):
+        settings = settings | {key: shaped.recipe.settings()[key] for key in SHAPE}
+    return name, overlay(settings, request.changes)
+
+
+def _check_data(recipe: Recipe, request: Request, data: Prepared) -> None:
+    wanted, fixed = recipe.settings(), data.recipe.settings()
+    unused = "tokenizer.vocab_size" if recipe.tokenizer.kind == "word" else "tokenizer.min_count"
+    keys = [key for key in FIXED_BY_PREPARE if key != unused]
+    if difference := differences(fixed, wanted, keys):
+        name = request.recipe or data.manifest.recipe_name
+        command = ["bgnmt", "prepare", *data.manifest.arguments, "--out", f"{data.folder}-2"]
+        command += ["--recipe", name] if request.recipe else []
+        base = load_settings(request.recipe or "default")
+        for key in keys:
+            if wanted[key] != base[key]:
+                command += ["--set", f"{key}={str(wanted[key]).lower()}"]
+        raise UserError(
+            f"{data.folder} was prepared with other settings: {difference}. To prepare it with "
+            f"these, run:\n  {shlex.join(command)}"
+        )
+
+
+def _check_resume(old: RunRecord, new: RunRecord, request: Request, run: Run) -> None:
+    fresh = "Choose another --run to start afresh."
+    if old.data_checksum != new.data_checksum:
+        raise UserError(
+            f"{run.folder} was trained on other data: {old.data_path or 'the built-in sample'}, "
+            f"with checksum {old.data_checksum[:12]}, not {new.data_checksum[:12]}. {fresh}"
+        )
+    if old.initial_weights_checksum != new.initial_weights_checksum:
+        raise UserError(f"{run.folder} did not start from the model {request.init_from}. {fresh}")
+    before, after = old.recipe.settings(), new.recipe.settings()
+    if difference := differences(before, after, [k for k in KEYS if k not in FREE + LENGTH]):
+        raise UserError(f"{run.folder} has other settings: {difference}. {fresh}")
+    if (difference := differences(before, after, LENGTH)) and not request.extend:
+        raise UserError(
+            f"{run.folder} has other settings: {difference}. Add --extend to lengthen it. {fresh}"
+        )
+    if new.steps < old.steps:
+        raise UserError(f"--extend cannot shorten a run of {old.steps} updates to {new.steps}.")
+
+
+def _check_parent(parent: ModelFolder, recipe: Recipe, data: Prepared) -> None:
+    if parent.tokenizer.stored != data.tokenizer.stored:
+        raise UserError(
+            f"{data.folder} has another tokenizer than {parent.path}. Prepare it with "
+            f"--tokenizer-from {shlex.quote(str(parent.path))}."
+        )
+    keys = SHAPE + ["data.context"] * (recipe.model.positions == "learned")
+    if difference := differences(parent.recipe.settings(), recipe.settings(), keys):
+        raise UserError(f"The shape of {parent.path} cannot change: {difference}.")
+
+
+def _advise(plan: Plan) -> None:
+    split = plan.split
+    if split.ranks > split.rows:
+        log.warning(
+            f"An update has {split.rows} rows for {split.ranks} ranks, so some ranks idle. Use "
+            "fewer ranks, or a larger train.batch_tokens."
+        )
+    if plan.warmup > plan.steps:
+        log.warning(
+            f"The warm-up ({plan.warmup} updates) is longer than the run ({plan.steps}), so the "
+            "rate never reaches its peak. Lower train.warmup, or train for longer."
+        )
+    if plan.zero_stage == 3 and not plan.recipe.model.layers_per_block:
+        log.warning("ZeRO-3 saves little memory unless model.layers_per_block is 1.")

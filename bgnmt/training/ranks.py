@@ -1,0 +1,133 @@
+"""The processes that train together: finding each other, and acting as one."""
+
+import getpass
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from bgnmt.data.parallel import usable_cores
+from bgnmt.errors import UserError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+TIMEOUT = timedelta(minutes=20)  # long enough for one rank to compile, or to write a checkpoint
+SLURM_GPU_VARIABLES = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int
+    size: int
+    device: torch.device
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def on_leader(self, work: Callable[[], T]) -> T:
+        """Run `work` on rank 0. Every rank gets its result, or its `UserError`."""
+        if self.size == 1:
+            return work()
+        box: list[Any] = [None]
+        if self.leads:
+            try:
+                box[0] = work()
+            except UserError as error:
+                box[0] = error
+        dist.broadcast_object_list(box)
+        if isinstance(box[0], UserError):
+            raise self.shared(box[0])
+        return box[0]
+
+    def shared(self, error: UserError) -> BaseException:
+        """Return what to raise for an error that every rank meets, so that it is told once."""
+        return error if self.leads else SystemExit(1)
+
+    def gather(self, value: T) -> list[T]:
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def add_up(self, values: Tensor) -> Tensor:
+        """Return the sums over the ranks, on the device and without waiting for it."""
+        if values.device != self.device:
+            values = values.pin_memory().to(self.device, non_blocking=True)
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+
+def join_ranks(device_name: str | None) -> Ranks:
+    """Join the ranks that `deepspeed`, `torchrun` or `srun` started, or be the only one."""
+    environ = os.environ
+    # The shell of a batch script has Slurm's variables too, but no step.
+    if "RANK" not in environ and "SLURM_STEP_ID" in environ and "MASTER_PORT" in environ:
+        environ["RANK"], environ["LOCAL_RANK"] = environ["SLURM_PROCID"], environ["SLURM_LOCALID"]
+        environ["WORLD_SIZE"] = environ["SLURM_STEP_NUM_TASKS"]
+    rank, size = int(environ.get("RANK", 0)), int(environ.get("WORLD_SIZE", 1))
+    if rank:
+        logging.getLogger("bgnmt").setLevel(logging.ERROR)
+    device = _choose_device(device_name, int(environ.setdefault("LOCAL_RANK", "0")))
+
+    if not dist.is_initialized():
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        store = dist.HashStore() if size == 1 else None  # a lone rank opens no port
+        with redirect_stdout(sys.stderr):
+            dist.init_process_group(
+                backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT
+            )
+    ranks = Ranks(rank, size, device)
+    if device.type == "cpu" and size > 1 and "OMP_NUM_THREADS" not in environ:
+        hosts = ranks.gather(os.uname().nodename)
+        torch.set_num_threads(max(1, usable_cores() // hosts.count(hosts[rank])))
+    _import_deepspeed(device)
+    return ranks
+
+
+def _choose_device(name: str | None, local_rank: int) -> torch.device:
+    if name == "cpu":
+        return torch.device("cpu")
+    if torch.cuda.is_available():
+        if local_rank >= torch.cuda.device_count():
+            raise UserError(
+                f"Local rank {local_rank} has no GPU, as it sees {torch.cuda.device_count()}. Start "
+                "one rank for each GPU, and under Slurm use --gres, not --gpus-per-task."
+            )
+        torch.cuda.set_device(local_rank)
+        return torch.device("cuda", local_rank)
+    advice = f"torch {torch.__version__} cannot use a GPU here. Check its build and the driver"
+    if name == "cuda" or any(map(os.environ.get, SLURM_GPU_VARIABLES)):
+        raise UserError(f"GPUs were asked for, but {advice}, or pass --device cpu.")
+    if Path("/dev/nvidia0").exists():
+        log.warning(f"Training on the CPU: {advice}.")
+    return torch.device("cpu")
+
+
+def _import_deepspeed(device: torch.device) -> None:
+    os.environ["DS_ACCELERATOR"] = device.type
+    os.environ.setdefault("DS_IGNORE_CUDA_DETECTION", "1")  # we build no ops, so need no nvcc
+    # Triton's cache defaults to the home folder, where it hangs or races if that is on NFS.
+    cache = Path(tempfile.gettempdir(), f"bgnmt-triton-{getpass.getuser()}")
+    os.environ.setdefault("TRITON_CACHE_DIR", str(cache))
+    try:
+        with redirect_stdout(sys.stderr):  # its logger keeps the stream that it finds now
+            import deepspeed
+    except ModuleNotFoundError as error:
+        raise UserError(f"Training needs DeepSpeed, which runs on Linux: {error}.") from None
+    deepspeed.utils.logger.setLevel(logging.ERROR)
+    # This op takes minutes and a compiler to build, and leaves files in /dev/shm.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False

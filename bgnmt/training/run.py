@@ -1,0 +1,136 @@
+"""The run folder, and the models that are made from it."""
+
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bgnmt import storage
+from bgnmt.data.prepared import SEEN, Prepared
+from bgnmt.errors import UserError
+from bgnmt.model.folder import MODEL_IN_RUN, ModelFolder, Origin, save_model
+from bgnmt.recipe import Recipe
+from bgnmt.training.checkpoints import WEIGHTS, Checkpoints, State
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+RECORD = "run.json"
+LOCK = "lock"
+HAS_SAVED = ".has-saved"
+COMPANIONS = "companions"  # what each model of the run carries beside its weights
+
+
+class RunRecord(storage.Record):
+    recipe_name: str
+    recipe: Recipe
+    steps: int
+    extended_at: int = 0  # the step at which `steps` was last raised
+    data_path: Path | None  # None for the built-in sample
+    data_checksum: str
+    synthetic: bool
+    initial_weights_checksum: str | None  # of the model given to --init-from
+    deepspeed_file: dict[str, Any]  # as given, with "auto"
+    deepspeed_config: dict[str, Any]  # as the latest job resolved it
+    versions: dict[str, str]
+
+    def finished(self, state: State) -> bool:
+        return state.step >= self.steps or 0 < self.recipe.train.patience <= state.stale
+
+
+def installed_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("torch", "deepspeed", "sentencepiece", "sacrebleu")}
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.checkpoints = Checkpoints(folder / "checkpoints")
+        self.model = folder / MODEL_IN_RUN
+        self.metrics = folder / "metrics.jsonl"
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / RECORD).is_file()
+
+    def record(self) -> RunRecord:
+        if not self.exists:
+            raise UserError(f"There is no run in {self.folder}.")
+        return RunRecord.read(self.folder / RECORD)
+
+    def refuse_foreign_folder(self) -> None:
+        if not self.exists:
+            drafts = [path.name for path in self.folder.glob(".*.draft")]
+            storage.refuse_foreign_files(self.folder, [LOCK, COMPANIONS, *drafts])
+
+    def lost_checkpoints(self) -> bool:
+        """Whether a run that has no checkpoint once had one. The first save leaves a mark."""
+        return (self.folder / HAS_SAVED).exists()
+
+    def mark_saved(self) -> None:
+        (self.folder / HAS_SAVED).touch()
+
+    def open(
+        self, record: RunRecord, step: int, data: Prepared, parent: ModelFolder | None
+    ) -> None:
+        """Create the run, or tidy it after whatever ended its last job. Hold the lock first."""
+        storage.recover(self.model)
+        storage.remove_drafts(self.folder)
+        storage.remove_drafts(self.checkpoints.folder)
+        self.checkpoints.set_aside_after(step)
+        if not self.exists:
+            storage.verify(data.folder, {SEEN: data.manifest.files[SEEN]})
+            with storage.whole_folder(self.folder / COMPANIONS) as draft:
+                data.tokenizer.save(draft)
+                shutil.copyfile(data.folder / SEEN, draft / SEEN)
+                if parent:
+                    np.save(
+                        draft / SEEN, np.union1d(np.load(draft / SEEN), np.load(parent.path / SEEN))
+                    )
+        record.write(self.folder / RECORD)
+
+    def save_model(
+        self,
+        folder: Path,
+        weights: dict[str, "Tensor"],
+        step: int,
+        description: str,
+        validation: dict[str, float],
+    ) -> None:
+        record = self.record()
+        origin = Origin(
+            recipe_name=record.recipe_name,
+            step=step,
+            weights=description,
+            data_checksum=record.data_checksum,
+            synthetic=record.synthetic,
+            validation=validation,
+        )
+        save_model(
+            folder, weights, record.recipe, origin, sorted((self.folder / COMPANIONS).iterdir())
+        )
+
+    def consolidate(self, out: Path, step: int | None = None, average: int | None = None) -> None:
+        """Write a model folder: the best model, one checkpoint's weights, or a mean of the last."""
+        self.record()
+        storage.refuse_foreign_files(out)
+        if step is None and average is None:
+            best = ModelFolder(self.folder)
+            with storage.whole_folder(out) as draft:
+                shutil.copytree(best.path, draft, dirs_exist_ok=True)
+                ModelFolder(draft)  # checks the copy, in case training replaced the model meanwhile
+            return
+
+        saved = self.checkpoints.steps()
+        steps = saved[-average:] if average else [each for each in saved if each == step]
+        if len(steps) < (average or 1):
+            raise UserError(f"{self.folder} has checkpoints of these steps only: {saved}.")
+        mean: dict[str, Tensor] = {}
+        for each in steps:
+            self.checkpoints.state(each)
+            for name, weight in self.checkpoints.tensors(each, WEIGHTS).items():
+                mean[name] = mean.get(name, 0) + weight / len(steps)
+        description = f"mean of steps {steps}" if average else "raw"
+        self.save_model(out, mean, steps[-1], description, {})
