@@ -9,7 +9,12 @@ setup(
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
-    packages=[*find_packages(include=["bgnmt*"]), "bgnmt.recipes", "bgnmt.ds_configs"],
+    packages=[
+        *find_packages(include=["bgnmt*"]),
+        "bgnmt.recipes",
+        "bgnmt.sweeps",
+        "bgnmt.ds_configs",
+    ],
     package_dir={"bgnmt.ds_configs": "ds_configs"},
     package_data={"": ["py.typed", "*.toml", "*.json", "*.html"]},
     install_requires=[

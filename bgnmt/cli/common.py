@@ -59,20 +59,29 @@ def options(*decorators: Decorator) -> Decorator:
 
 
 set_option = click.option(
-    "--set", "assignments", multiple=True, metavar="KEY=VALUE",
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
     help="Change one setting, as in model.dropout=0.1. `bgnmt recipe` lists them.",
-)  # fmt: skip
+)
 encoding_option = click.option(
-    "--encoding", "encodings", multiple=True, metavar="[FILE=]NAME",
+    "--encoding",
+    "encodings",
+    multiple=True,
+    metavar="[FILE=]NAME",
     help="The encoding of all input files, or of one. The default is utf-8.",
-)  # fmt: skip
+)
 model_options = options(
     click.option("--device", help="cpu or cuda. The default is a GPU if there is one."),
     click.option(
-        "--precision", type=click.Choice(["fp32", "bf16", "int8"]), default="fp32",
-        show_default=True, help="bf16 is faster on a GPU, and int8 on a CPU.",
+        "--precision",
+        type=click.Choice(["fp32", "bf16", "int8"]),
+        default="fp32",
+        show_default=True,
+        help="bf16 is faster on a GPU, and int8 on a CPU.",
     ),
-)  # fmt: skip
+)
 search_options = options(
     click.option("--beam", type=POSITIVE, help="1 is greedy search. The default is the model's."),
     click.option(
@@ -120,3 +129,13 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, map(str, row), widths)).rstrip())
+
+
+def read_columns(paths: Sequence[Path], encodings: Sequence[str]) -> list[list[str]]:
+    """Return the lines of files that align."""
+    from bgnmt.text.reading import aligned_lines
+
+    rows = list(aligned_lines([text_file(path, encodings) for path in paths]))
+    if not rows:
+        raise UserError(f"There is no text in {paths[0]}.")
+    return [list(column) for column in zip(*rows, strict=True)]

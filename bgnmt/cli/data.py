@@ -1,5 +1,6 @@
 """Commands that get text ready for training."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,15 +22,60 @@ if TYPE_CHECKING:
     from bgnmt.data.prepare import Texts
 
 text_options = options(
-    click.option("--train", nargs=2, multiple=True, type=PATH, metavar="SRC TGT", help="A corpus, as two files that align line by line. May be repeated."),
-    click.option("--tsv", multiple=True, type=PATH, metavar="FILE", help="A corpus, as one tab-separated file. May be repeated."),
-    click.option("--columns", default="1,2", show_default=True, metavar="SRC,TGT", help="The columns of --tsv files, by number or by header."),
-    click.option("--back-translated", nargs=2, multiple=True, type=PATH, metavar="SRC TGT", help="A corpus whose sources a model wrote. They get a tag that says so."),
-    click.option("--weight", nargs=2, multiple=True, type=(PATH, POSITIVE), metavar="FILE N", help="Show the corpus that has this file N times in each epoch."),
-    click.option("--valid", nargs=2, type=PATH, metavar="SRC TGT", help="Validation pairs. Without them, some training pairs are held out."),
-    click.option("--exclude", multiple=True, type=PATH, metavar="FILE", help="Sentences, in either language, to keep out of training. May be repeated."),
+    click.option(
+        "--train",
+        nargs=2,
+        multiple=True,
+        type=PATH,
+        metavar="SRC TGT",
+        help="A corpus, as two files that align line by line. May be repeated.",
+    ),
+    click.option(
+        "--tsv",
+        multiple=True,
+        type=PATH,
+        metavar="FILE",
+        help="A corpus, as one tab-separated file. May be repeated.",
+    ),
+    click.option(
+        "--columns",
+        default="1,2",
+        show_default=True,
+        metavar="SRC,TGT",
+        help="The columns of --tsv files, by number or by header.",
+    ),
+    click.option(
+        "--back-translated",
+        nargs=2,
+        multiple=True,
+        type=PATH,
+        metavar="SRC TGT",
+        help="A corpus whose sources a model wrote. They get a tag that says so.",
+    ),
+    click.option(
+        "--weight",
+        nargs=2,
+        multiple=True,
+        type=(PATH, POSITIVE),
+        metavar="FILE N",
+        help="Show the corpus that has this file N times in each epoch.",
+    ),
+    click.option(
+        "--valid",
+        nargs=2,
+        type=PATH,
+        metavar="SRC TGT",
+        help="Validation pairs. Without them, some training pairs are held out.",
+    ),
+    click.option(
+        "--exclude",
+        multiple=True,
+        type=PATH,
+        metavar="FILE",
+        help="Sentences, in either language, to keep out of training. May be repeated.",
+    ),
     encoding_option,
-)  # fmt: skip
+)
 
 
 def gather_texts(**given: Any) -> "Texts":
@@ -74,7 +120,12 @@ def gather_texts(**given: Any) -> "Texts":
 @click.option("--out", type=PATH, default="data/prepared", show_default=True)
 @click.option("--recipe", help="A built-in recipe or a TOML file.  [default: default]")
 @set_option
-@click.option("--tokenizer-from", type=PATH, metavar="MODEL", help="Use this model's tokenizer and recipe, to fine-tune it.")  # fmt: skip
+@click.option(
+    "--tokenizer-from",
+    type=PATH,
+    metavar="MODEL",
+    help="Use this model's tokenizer and recipe, to fine-tune it.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace other prepared data in --out.")
 def prepare(
     more_excluded: tuple[Path, ...],
@@ -120,3 +171,27 @@ def sample(out: Path) -> None:
 
     write_sample(out)
     click.echo(f"Wrote the synthetic sample to {out}.", err=True)
+
+
+@click.command(cls=Command)
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@click.option("--out", type=PATH, default="data/raw", show_default=True)
+@click.option(
+    "--languages", nargs=2, default=("bg", "en"), metavar="SRC TGT", help="[default: bg en]"
+)
+@click.option(
+    "--mirror", envvar="BGNMT_MIRROR", metavar="URL", help="Fetch the same paths from this server."
+)
+def download(
+    names: tuple[str, ...], out: Path, languages: tuple[str, str], mirror: str | None
+) -> None:
+    """Fetch public corpora, and print the paths of their two sides.
+
+    NAME is europarl, setimes, tatoeba, or any OPUS corpus with its version, as in DGT:v2019.
+    """
+    from bgnmt.text.download import download, find_source
+
+    for source in [find_source(name, languages, mirror and mirror.rstrip("/")) for name in names]:
+        sides = download(source, languages, out)
+        click.echo(source.credit, err=True)
+        click.echo(shlex.join(map(str, sides)))

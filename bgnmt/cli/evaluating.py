@@ -13,16 +13,20 @@ from bgnmt.cli.common import (
     encoding_option,
     model_options,
     output,
+    print_table,
+    read_columns,
     search_options,
-    text_file,
 )
 from bgnmt.cli.translating import load_translator
-from bgnmt.errors import UserError
 
 reference_option = click.option(
-    "--reference", "references", type=PATH, multiple=True, required=True,
+    "--reference",
+    "references",
+    type=PATH,
+    multiple=True,
+    required=True,
     help="A reference translation. May be repeated.",
-)  # fmt: skip
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 
 
@@ -34,6 +38,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 @click.option("--confidence", is_flag=True, help="Add 95% confidence intervals.")
 @click.option("--nltk", is_flag=True, help="Add NLTK's BLEU, as the published baseline used.")
 @click.option("-o", "--output", "out", type=PATH, help="Keep MODEL's translations in this file.")
+@click.option("--report", type=PATH, metavar="FILE", help="Write an HTML report.")
 @json_option
 @search_options
 @model_options
@@ -46,6 +51,7 @@ def evaluate(
     confidence: bool,
     nltk: bool,
     out: Path | None,
+    report: Path | None,
     as_json: bool,
     device: str | None,
     precision: str,
@@ -60,7 +66,7 @@ def evaluate(
     if out and not models:
         raise click.UsageError("--output keeps a MODEL's translations, and there is no MODEL.")
     inputs = [*filter(None, [source, hypotheses]), *references]
-    texts = _read_columns(inputs, encodings)
+    texts = read_columns(inputs, encodings)
     sources = texts.pop(0) if source else []
     results: dict[str, Any] = {}
     if models:
@@ -73,20 +79,75 @@ def evaluate(
     else:
         translations = texts.pop(0)
 
-    results = corpus_scores(translations, texts, confidence) | results
+    results = corpus_scores(translations, texts, confidence or bool(report)) | results
     results["sentences"] = len(translations)
     if nltk:
         results["nltk_bleu"] = nltk_bleu(translations, texts)
     click.echo(json.dumps(results, indent=2) if as_json else "\n".join(_as_text(results)))
+    if report:
+        from bgnmt.evaluation.report import html_report
+
+        name = str(hypotheses or ", ".join(map(str, models)))
+        with output(report, [*inputs, out]) as sink:
+            sink.write(html_report(name, _as_text(results), sources, translations, texts).encode())
 
 
-def _read_columns(paths: list[Path], encodings: tuple[str, ...]) -> list[list[str]]:
-    from bgnmt.text.reading import aligned_lines
+@click.command(cls=Command)
+@click.argument("systems", nargs=-1, required=True, type=PATH, metavar="BASELINE SYSTEM...")
+@click.option("--source", type=PATH, help="The text to translate, for systems that are models.")
+@reference_option
+@json_option
+@search_options
+@model_options
+@encoding_option
+def compare(
+    systems: tuple[Path, ...],
+    source: Path | None,
+    references: tuple[Path, ...],
+    as_json: bool,
+    device: str | None,
+    precision: str,
+    encodings: tuple[str, ...],
+    **search: Any,
+) -> None:
+    """Test whether systems differ from a baseline, by the paired bootstrap.
 
-    rows = list(aligned_lines([text_file(path, encodings) for path in paths]))
-    if not rows:
-        raise UserError(f"There is no text in {paths[0]}.")
-    return [list(column) for column in zip(*rows, strict=True)]
+    Each is a file of translations, or a model or run folder.
+    """
+    from bgnmt.evaluation.models import translate_test_set
+    from bgnmt.evaluation.significance import compare_systems
+
+    if len(systems) < 2:
+        raise click.UsageError("Give at least two systems.")
+    models = [path for path in systems if path.is_dir()]
+    if models and not source:
+        raise click.UsageError(f"{models[0]} is a model, so it needs --source.")
+    files = list(
+        dict.fromkeys(
+            [*references, *filter(None, [source]), *(p for p in systems if p not in models)]
+        )
+    )
+    texts = dict(zip(files, read_columns(files, encodings), strict=True))
+    wanted = [texts[path] for path in references]
+    for model in models:
+        assert source is not None
+        translator = load_translator([model], device, precision)
+        texts[model] = translate_test_set(translator, texts[source], wanted[0], **search)
+    results = compare_systems([(str(path), texts[path]) for path in systems], wanted)
+    if as_json:
+        click.echo(json.dumps(results, indent=2))
+        return
+    rows = [["System", "BLEU", "p", "chrF", "p"]]
+    for system in results["systems"]:
+        rows.append([system["name"]])
+        for name in ("bleu", "chrf"):
+            p_value = system[f"{name}_p_value"]
+            rows[-1].append(f"{system[name]:.2f} ± {system[f'{name}_confidence']:.2f}")
+            rows[-1].append("baseline" if p_value is None else f"{p_value:.3f}")
+    print_table(rows)
+    click.echo(
+        f"A p below 0.05 is a difference that chance hardly explains. {results['signature']}"
+    )
 
 
 def _as_text(results: dict[str, Any]) -> list[str]:

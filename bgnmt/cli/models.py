@@ -55,3 +55,15 @@ def recipe(name: str, assignments: tuple[str, ...]) -> None:
     settings = overlay(settings, parse_assignments(assignments))
     Recipe.resolve(settings)
     click.echo(as_toml(settings))
+
+
+@click.command(cls=Command)
+@click.argument("model", type=PATH)
+@click.option("--out", type=PATH, required=True, help="A new or empty folder.")
+def export(model: Path, out: Path) -> None:
+    """Write a `portable` model as a stock Hugging Face folder."""
+    from bgnmt.model.export import export
+    from bgnmt.model.folder import ModelFolder
+
+    export(ModelFolder(model), out)
+    click.echo(f"Wrote {out}.", err=True)

@@ -7,15 +7,27 @@ from typing import Any
 
 import click
 
-from bgnmt.cli.common import PATH, POSITIVE, Command, options, set_option
+from bgnmt.cli.common import PATH, POSITIVE, Command, options, read_columns, set_option
+from bgnmt.cli.data import gather_texts, text_options
+from bgnmt.errors import UserError
 from bgnmt.training.signals import catch_stop_signals
 
 INTERRUPTED = 75  # EX_TEMPFAIL: try again
 
 hardware_options = options(
-    click.option("--deepspeed_config", "--deepspeed-config", metavar="FILE", help="A DeepSpeed JSON file, or zero1, zero2 or zero3.  [default: zero2]"),
-    click.option("--device", type=click.Choice(["cpu", "cuda"]), envvar="DS_ACCELERATOR", help="The default is a GPU if there is one."),
-)  # fmt: skip
+    click.option(
+        "--deepspeed_config",
+        "--deepspeed-config",
+        metavar="FILE",
+        help="A DeepSpeed JSON file, or zero1, zero2 or zero3.  [default: zero2]",
+    ),
+    click.option(
+        "--device",
+        type=click.Choice(["cpu", "cuda"]),
+        envvar="DS_ACCELERATOR",
+        help="The default is a GPU if there is one.",
+    ),
+)
 
 
 @click.command(cls=Command)
@@ -50,6 +62,53 @@ def train(assignments: tuple[str, ...], dry_run: bool, **given: Any) -> None:
         reuse_freed_memory()
         if job.train(request, stop):
             _leave_unfinished()
+
+
+@click.command(cls=Command)
+@click.argument("file")
+@text_options
+@click.option(
+    "--test",
+    nargs=2,
+    type=PATH,
+    required=True,
+    metavar="SRC TGT",
+    help="The pairs to score on. They are kept out of training.",
+)
+@click.option("--out", type=PATH, help="[default: runs/sweep-FILE]")
+@click.option("--only", type=POSITIVE, metavar="N", help="Run the Nth variant alone.")
+@set_option
+@hardware_options
+def sweep(
+    file: str,
+    test: tuple[Path, Path],
+    out: Path | None,
+    only: int | None,
+    assignments: tuple[str, ...],
+    deepspeed_config: str | None,
+    device: str | None,
+    **given: Any,
+) -> None:
+    """Prepare, train and score variants of a recipe, and tabulate them.
+
+    FILE is a TOML file of variants, or baseline or architectures. Run it again to resume.
+    """
+    with catch_stop_signals() as stop:
+        from bgnmt.model.memory import reuse_freed_memory
+        from bgnmt.recipe import parse_assignments
+        from bgnmt.sweep import Sweep
+
+        reuse_freed_memory()
+        sources, references = read_columns(test, given["encodings"])
+        texts = gather_texts(**given | {"exclude": given["exclude"] + test})
+        out = out or Path(f"runs/sweep-{Path(file).stem}")
+        sweep = Sweep.open(out, file, parse_assignments(assignments), deepspeed_config, device)
+        stopped, failed = sweep.run(texts, (sources, references), only, stop)
+        click.echo(sweep.write_summary())
+        if stopped:
+            _leave_unfinished()
+        elif failed:
+            raise UserError(f"These variants failed, for the reasons above: {', '.join(failed)}.")
 
 
 def _leave_unfinished() -> None:

@@ -47,8 +47,14 @@ def load_translator(models: Iterable[Path], device: str | None, precision: str) 
 @click.option("-i", "--input", "source", type=PATH, help="[default: standard input]")
 @output_option
 @search_options
-@click.option("--n-best", type=POSITIVE, metavar="N", help="Write N translations with scores, as JSON Lines.")  # fmt: skip
-@click.option("--temperature", type=click.FloatRange(min=0, min_open=True), help="Sample at this temperature; do not search.")  # fmt: skip
+@click.option(
+    "--n-best", type=POSITIVE, metavar="N", help="Write N translations with scores, as JSON Lines."
+)
+@click.option(
+    "--temperature",
+    type=click.FloatRange(min=0, min_open=True),
+    help="Sample at this temperature; do not search.",
+)
 @click.option("--seed", type=int, default=1, show_default=True, help="For sampling.")
 @model_options
 @encoding_option

@@ -66,7 +66,7 @@ def prepare(
             log.info(f"{out} already holds this data: nothing to do.")
             manifest = old.model_copy(update=origin)
             if manifest.settings != old.settings:
-                log.info(f"`bgnmt train` will now default to the settings given here.")
+                log.info("`bgnmt train` will now default to the settings given here.")
                 manifest.write(out / MANIFEST)
             return manifest
         if old and old.input_checksum != input_checksum and not overwrite:

@@ -18,8 +18,9 @@ from bgnmt.errors import UserError
 from bgnmt.progress import Progress
 from bgnmt.recipe import DataSettings
 from bgnmt.text.cleaning import fingerprint, flaw, normalize, sentence_key
-from bgnmt.text.reading import TextFile, aligned_lines, table_pairs
+from bgnmt.text.reading import TextFile, aligned_lines
 from bgnmt.text.scripts import refuse_swapped
+from bgnmt.text.tables import table_pairs
 
 Pair = tuple[str, ...]
 

@@ -12,7 +12,7 @@ TYPICAL_ROWS = 256
 def freeze(linear: Function, int8: bool) -> Function:
     assert isinstance(linear, Linear)
     if int8:
-        return Int8Linear(*linear)
+        return Int8Linear(linear.weight, linear.bias)
     if suits_onednn(linear.weight):
         packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, TYPICAL_ROWS)
         return Linear(packed, linear.bias)

@@ -116,9 +116,10 @@ class Results:
                 if not found:
                     found.append(Hypothesis(history[row, 0, 1:].tolist(), best, length, False))
                 done.add(row)
-            elif len(found) >= self.beam:
-                if max(map(self._score, found)) >= score(best, length, self.length_penalty):
-                    done.add(row)
+            elif len(found) >= self.beam and max(map(self._score, found)) >= score(
+                best, length, self.length_penalty
+            ):
+                done.add(row)
         if not done:
             return None
         stay = len(self.active) - len(done)

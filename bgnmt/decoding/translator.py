@@ -125,7 +125,7 @@ class Translator:
         temperature: float | None = None,
         seed: int = 1,
     ) -> list[list[Translation]]:
-        """Return up to `n` translations of each line, best first; or, with a temperature, n samples."""
+        """Return up to `n` translations of each line, best first, or `n` samples of it."""
         defaults = self.recipe.decode
         if (
             n < 1

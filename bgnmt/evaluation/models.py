@@ -12,10 +12,9 @@ if TYPE_CHECKING:
 WINDOW_LINES = 4096
 
 
-def assess(
+def translate_test_set(
     translator: "Translator", sources: Lines, references: Lines, **search: Any
-) -> tuple[list[str], dict[str, Any]]:
-    """Return the translations, and what only the model can tell: perplexity, and what it has seen."""
+) -> list[str]:
     languages = translator.recipe.data
     pairs = list(zip(sources, references, strict=True))
     refuse_swapped(pairs, languages.source, languages.target, "the test set")
@@ -24,6 +23,14 @@ def assess(
         for start in range(0, len(sources), WINDOW_LINES):
             translations += translator.translate(sources[start : start + WINDOW_LINES], **search)
             progress.advance(len(translations) - start)
+    return translations
+
+
+def assess(
+    translator: "Translator", sources: Lines, references: Lines, **search: Any
+) -> tuple[list[str], dict[str, Any]]:
+    """Return the translations, the model's perplexity, and how much of the text it has seen."""
+    translations = translate_test_set(translator, sources, references, **search)
     likelihood = Likelihood.of(translator.score(sources, references), references)
     return translations, {
         **likelihood.measures(),

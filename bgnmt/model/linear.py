@@ -4,7 +4,8 @@ On an x86 CPU torch multiplies fp32 matrices with MKL, which leaves AVX-512 unus
 Torch also carries oneDNN, which is twice as fast there, so large products go to that.
 """
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +16,8 @@ HAS_ONEDNN = torch.backends.mkldnn.is_available() and (
 )
 
 
-class Linear(NamedTuple):
+@dataclass
+class Linear:
     weight: Tensor  # [outputs, inputs]
     bias: Tensor | None = None
 

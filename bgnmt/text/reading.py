@@ -1,16 +1,15 @@
-"""Reading users' text files: as lines, as files that align line by line, and as tables."""
+"""Reading users' text files: as lines, and as files that align line by line."""
 
 import bz2
 import codecs
 import gzip
 import io
 import lzma
-import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice, zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +18,6 @@ from bgnmt.errors import UserError
 MAX_LINE_BYTES = 1_000_000
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
-_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
-_HEADER_CELL = re.compile(
-    r"(source|target|src|tgt|trg|original|translation|bulgarian|english|български|английски"
-    r"|оригинал|превод|bul|eng|[a-z]{2})([ _-](text|sentence|[a-z]{2}))?",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -113,49 +106,3 @@ def _refuse_extra_text(
     if max(counts) > common:
         sizes = ", ".join(f"{file} has {count}" for file, count in zip(files, counts, strict=True))
         raise UserError(f"The files must have the same number of lines, but {sizes}.")
-
-
-def table_pairs(file: TextFile, columns: tuple[str, str]) -> Iterator[tuple[str, ...]]:
-    """Yield two columns of a tab-separated file, each given by its number or its header."""
-    rows = (
-        (number, line.split("\t"))
-        for number, line in enumerate(file.lines(refuse_huge=False), start=1)
-        if line.strip()
-    )
-    head = list(islice(rows, 100))
-    if not head:
-        return
-    all_quoted = all(_QUOTED_CELL.fullmatch(cell) for _, row in head for cell in row[:2] if cell)
-    first = [_unquote(cell, all_quoted).strip() for cell in head[0][1]]
-    indices = [_column_index(file, column, first) for column in columns]
-    has_header = not all(map(str.isdigit, columns)) or all(
-        _HEADER_CELL.fullmatch(first[index]) for index in indices if index < len(first)
-    )
-    for number, row in chain(head[has_header:], rows):
-        if len(row) <= max(indices):
-            raise UserError(
-                f"{file}, line {number}: expected {max(indices) + 1} tab-separated columns and "
-                f"found {len(row)}. Each line must hold one pair, with tabs between the columns."
-            )
-        if len(row) > len(first) and any(row[len(first) :]):
-            raise UserError(
-                f"{file}, line {number}: {len(row)} columns, where the first line has "
-                f"{len(first)}. Is there a tab inside a sentence?"
-            )
-        yield tuple(_unquote(row[index], all_quoted) for index in indices)
-
-
-def _column_index(file: TextFile, column: str, header: list[str]) -> int:
-    if column.isdigit() and int(column) > 0:
-        return int(column) - 1
-    names = [name.casefold() for name in header]
-    if column.casefold() not in names:
-        raise UserError(f"{file} has no column {column}. Its first line holds {header}.")
-    return names.index(column.casefold())
-
-
-def _unquote(cell: str, all_quoted: bool) -> str:
-    """Undo a spreadsheet's quoting, and leave alone a sentence that is itself a quotation."""
-    if (all_quoted or '""' in cell) and (match := _QUOTED_CELL.fullmatch(cell)):
-        return match[1].replace('""', '"')
-    return cell

@@ -2,7 +2,9 @@
 
 import re
 
-_SENTENCE_END = re.compile(r"(?<!\S)(\S*?)([.!?…]+)[\"'”“»)\]]* (?=[\"'„“«(\[]?(?:[-–—] )?(\w))")
+_SENTENCE_END = re.compile(
+    r"(?<!\S)(\S{0,80}?)([.!?…]{1,9})[\"'”“»)\]]* (?=[\"'„“«(\[]?(?:[-–—] )?(\w))"
+)
 _ABBREVIATIONS = """
     mr mrs ms dr prof st no nos art vs cf etc inc ltd jr gen sen rep fig vol mt
     чл ал стр ул бул пл гр обл проф доц акад инж ген св вж напр др тел им полк арх

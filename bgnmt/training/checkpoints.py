@@ -7,7 +7,6 @@ or the ZeRO stage. It holds only safetensors and JSON, so loading one runs no co
 import logging
 import re
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,6 +39,9 @@ class State(BaseModel):
     lowest_loss: float | None = None
     high_loss_steps: int = 0
 
+    def out_of_patience(self, patience: int) -> bool:
+        return 0 < patience <= self.stale
+
 
 class Checkpoint(storage.Record):
     state: State
@@ -58,14 +60,12 @@ class Checkpoints:
         names = (re.fullmatch(r"step-(\d+)", path.name) for path in self.folder.glob("step-*"))
         return sorted(int(name[1]) for name in names if name)
 
-    def save(
-        self, state: State, tensors: Iterable[tuple[str, dict[str, "Tensor"]]], keep: int
-    ) -> None:
+    def save(self, state: State, tensors: dict[str, dict[str, "Tensor"]], keep: int) -> None:
         """Write one file for each kind of tensor, and only then delete the oldest checkpoints."""
         from safetensors.torch import save_file
 
         with storage.whole_folder(self.path(state.step)) as draft:
-            for kind, whole in tensors:
+            for kind, whole in tensors.items():
                 save_file(whole, draft / f"{kind}.safetensors")
             files = storage.checksums(draft)
             Checkpoint(state=state, files=files, state_checksum=_sum(state.model_dump())).write(

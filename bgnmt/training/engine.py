@@ -66,6 +66,7 @@ class Engine:
         total_weight = total_weight.clamp(min=1e-6)
         scale = self.ranks.size * len(batches) / total_weight
         cross_entropy = torch.zeros_like(total_weight)
+        self.last_rate = self.rate
         if self.cuda_graphs:
             torch.compiler.cudagraph_mark_step_begin()
         for number, batch in enumerate(batches):
@@ -115,7 +116,7 @@ class Engine:
         return whole
 
     def scatter(self, kind: str, whole: dict[str, Tensor]) -> None:
-        """Give each rank its shard of the tensors that `gather` returned, on any number of ranks."""
+        """Give each rank its shard of what `gather` returned, on any number of ranks."""
         for name, weight in self._having(kind).items():
             value = whole[name]
             if (

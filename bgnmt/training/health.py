@@ -30,7 +30,8 @@ def diagnose(state: State, skipped_in_a_row: int, settings: TrainSettings) -> Us
             f"The last {skipped_in_a_row} updates were skipped: their gradients were not finite"
         )
     elif state.high_loss_steps >= COLLAPSE_STEPS:
-        problem = f"The loss has collapsed: it rose from {state.lowest_loss:.2f} to {state.smooth_loss:.2f}"
+        rise = f"from {state.lowest_loss:.2f} to {state.smooth_loss:.2f}"
+        problem = f"The loss has collapsed: it rose {rise}"
     else:
         return None
     rates = ["learning_rate"] + ["muon_learning_rate"] * (settings.optimizer == "muon")

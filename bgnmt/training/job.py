@@ -68,7 +68,8 @@ def train(request: Request, stop: StopRequest) -> bool:
                     raise _out_of_memory(plan) from None
                 raise
         _report(run, record, state)
-        return signalled and not record.finished(state)
+    ranks.part()
+    return signalled and not record.finished(state)
 
 
 def dry_run(request: Request) -> list[str]:

@@ -2,10 +2,9 @@
 
 import logging
 import time
-from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -47,37 +46,28 @@ class Trainer:
         self.losses: list[Tensor] = []  # still on the device: reading one would wait for it
         self.tokens = self.skipped_in_a_row = 0
         self.started = time.monotonic() - self.state.seconds
-        self.last_save = self.last_log = time.monotonic()
+        self.last_save = self.last_report = time.monotonic()
         parameters = count_parameters(self.plan.recipe, self.plan.vocab_size)
         peak = self.ranks.size * peak_flops(self.ranks.device, self.plan.bf16)
         self.peak_tokens_per_second = peak / (6 * parameters * self.plan.recipe.passes)
 
     def train(self, last_step: int) -> bool:
-        """Train up to `last_step`, or until patience runs out. Return whether a signal came first."""
+        """Train to `last_step`, or while patience lasts. Return whether a signal came first."""
         plan, state = self.plan, self.state
         with Progress("Training", "updates", plan.steps, state.step) as progress:
             for share in shares(self.data, plan, self.ranks, state.step):
-                rate = self.engine.rate
                 signalled, save_due = self.update(share)
                 leaving = signalled or state.step >= last_step
                 validating = state.step % plan.validate_every == 0 or state.step == plan.steps
-                logging_ = leaving or validating or self.log_due or state.step == 1
+                reporting = leaving or validating or self.log_due or state.step == 1
 
-                if logging_ or save_due or self.skipped_in_a_row:
+                if reporting or save_due or self.skipped_in_a_row:
                     self.collect_losses()
-                if logging_:
-                    record = self.measure(rate)
-                    progress.note = (
-                        f"loss {record['loss']:.3f}, {record['tokens_per_second']:,} tokens/s"
-                    )
-                    record |= self.validate() if validating else {}
-                    if self.metrics:
-                        self.metrics.write(record)
-                    leaving |= 0 < self.settings.patience <= state.stale
+                if reporting:
+                    progress.note = self.report(validating)
+                    leaving |= state.out_of_patience(self.settings.patience)
                 if leaving or validating or save_due:
                     self.save()
-                if logging_:
-                    self.tokens, self.last_log = 0, time.monotonic()
                 progress.advance()
                 if leaving:
                     break
@@ -113,12 +103,13 @@ class Trainer:
         if error := health.diagnose(self.state, self.skipped_in_a_row, self.settings):
             raise self.ranks.shared(error)
 
-    def measure(self, rate: float) -> Record:
-        state, speed = self.state, self.tokens / (time.monotonic() - self.last_log)
-        record = {
+    def report(self, validating: bool) -> str:
+        """Add a record to the metrics, and return its gist."""
+        state, speed = self.state, self.tokens / (time.monotonic() - self.last_report)
+        record: Record = {
             "step": state.step,
             "loss": fmean(state.unlogged_losses or [float("nan")]),
-            "lr": rate,
+            "lr": self.engine.last_rate,
             "gradient_norm": self.engine.gradient_norm,
             "tokens_per_second": round(speed),
             "mfu": speed / self.peak_tokens_per_second,
@@ -126,7 +117,12 @@ class Trainer:
         }
         if self.log_due:
             state.unlogged_losses.clear()
-        return record
+        if validating:
+            record |= self.validate()
+        if self.metrics:
+            self.metrics.write(record)
+        self.tokens, self.last_report = 0, time.monotonic()
+        return f"loss {record['loss']:.3f}, {speed:,.0f} tokens/s"
 
     def validate(self) -> Record:
         state, averaged = self.state, bool(self.settings.average_decay)
@@ -135,7 +131,9 @@ class Trainer:
         if is_better(scores, state.best):
             state.best, state.best_step, state.stale = scores, state.step, 0
             kind = "moving average" if averaged else "raw"
-            self.write(self.run.save_model, self.run.model, weights, state.step, kind, scores)
+            self.write(
+                lambda: self.run.save_model(self.run.model, weights, state.step, kind, scores)
+            )
         else:
             state.stale += 1
         perplexity = f", perplexity {scores['perplexity']:.2f}" if "perplexity" in scores else ""
@@ -150,28 +148,19 @@ class Trainer:
     def save(self) -> None:
         self.state.seconds = time.monotonic() - self.started
         host = torch.device("cpu") if self.ranks.leads else None
-        # One kind of tensor at a time is in rank 0's memory, while the other ranks only send.
-        tensors = ((kind, self.engine.gather(kind, host)) for kind in self.engine.kinds)
-
-        def save_on_leader() -> None:
-            try:
-                self.run.checkpoints.save(self.state, tensors, self.settings.keep_checkpoints)
-                self.run.mark_saved()
-            finally:
-                deque(tensors, maxlen=0)  # even after a failure: the others are still sending
-
-        if self.ranks.size > 1:
-            self.ranks.on_leader(self.lock.check)
-        if not self.ranks.leads:
-            deque(tensors, maxlen=0)
-        self.write(save_on_leader)
+        tensors = {kind: self.engine.gather(kind, host) for kind in self.engine.kinds}
+        self.write(
+            lambda: self.run.save_checkpoint(self.state, tensors, self.settings.keep_checkpoints)
+        )
         self.last_save = time.monotonic()
 
-    def write(self, writer: Any, *arguments: Any) -> None:
+    def write(self, writer: Callable[[], None]) -> None:
+        """Have rank 0 write to the run folder. If it cannot, all the ranks stop."""
+
         def on_leader() -> None:
             self.lock.check()
             try:
-                writer(*arguments)
+                writer()
             except (OSError, SafetensorError) as error:
                 raise UserError(
                     f"Cannot write to {self.run.folder}: {error}. What it held is intact. Make "

@@ -31,7 +31,12 @@ FREE = KEYS[KEYS.index("train.micro_batch_tokens") :]
 LENGTH = ["train.steps", "train.epochs", "train.patience"]
 SHAPE = [key for key in KEYS if key.startswith("model.") and "dropout" not in key]
 FINE_TUNING_RATE = 0.25
-FINE_TUNING = {"train.epochs": 3, "train.warmup": 0.05, "train.validate_every": 0.2}
+FINE_TUNING = {
+    "train.epochs": 3,
+    "train.schedule": "cosine",
+    "train.warmup": 0.05,
+    "train.validate_every": 0.2,
+}
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,7 @@ def make_plan(
     else:
         config = old.deepspeed_file
     plan = Plan.of(recipe, manifest, config, ranks, native_bf16)
-    initial = parent.config.files[WEIGHTS] if parent else old and old.initial_weights_checksum
+    initial = old.initial_weights_checksum if old else None
     record = RunRecord(
         recipe_name=old.recipe_name if old else name,
         recipe=recipe,
@@ -118,7 +123,7 @@ def make_plan(
         data_path=None if manifest.synthetic else data.folder.resolve(),
         data_checksum=manifest.checksum,
         synthetic=manifest.synthetic,
-        initial_weights_checksum=initial,
+        initial_weights_checksum=parent.config.files[WEIGHTS] if parent else initial,
         deepspeed_file=config,
         deepspeed_config=plan.deepspeed_config,
         versions=installed_versions(),
@@ -145,13 +150,24 @@ def _settings(
         name, settings = old.recipe_name, old.recipe.settings()
     else:
         name, settings = manifest.recipe_name, manifest.settings
-        if parent:  # a short run at a lower rate, so that the model keeps what it knows
-            rates = ("train.learning_rate", "train.muon_learning_rate")
-            gentle = FINE_TUNING | {key: settings[key] * FINE_TUNING_RATE for key in rates}
-            settings = overlay(overlay(settings, gentle), manifest.changes)
+        if parent:
+            settings = overlay(_for_fine_tuning(settings, manifest), manifest.changes)
     if shaped := parent or (old if old and old.initial_weights_checksum else None):
         settings = settings | {key: shaped.recipe.settings()[key] for key in SHAPE}
     return name, overlay(settings, request.changes)
+
+
+def _for_fine_tuning(settings: Settings, manifest: Manifest) -> Settings:
+    """Make it a short run at a lower rate, so that the model keeps what it knows."""
+    recipe = Recipe.resolve(settings, manifest.tokens)
+    peak = recipe.train.learning_rate
+    if recipe.train.schedule == "noam":
+        peak /= math.sqrt(recipe.model.width * Plan.of(recipe, manifest, {}, 1, False).warmup)
+    rates = {
+        "train.learning_rate": FINE_TUNING_RATE * peak,
+        "train.muon_learning_rate": FINE_TUNING_RATE * recipe.train.muon_learning_rate,
+    }
+    return overlay(settings, FINE_TUNING | rates)
 
 
 def _check_data(recipe: Recipe, request: Request, data: Prepared) -> None:

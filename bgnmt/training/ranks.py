@@ -1,5 +1,6 @@
 """The processes that train together: finding each other, and acting as one."""
 
+import atexit
 import getpass
 import logging
 import os
@@ -70,12 +71,21 @@ class Ranks:
             dist.all_reduce(values)
         return values
 
+    def part(self) -> None:
+        """Leave together, after an orderly end. After an error this would wait for the dead."""
+        if self.size > 1:
+            self.gather(None)
+            dist.destroy_process_group()
+
 
 def join_ranks(device_name: str | None) -> Ranks:
     """Join the ranks that `deepspeed`, `torchrun` or `srun` started, or be the only one."""
     environ = os.environ
     # The shell of a batch script has Slurm's variables too, but no step.
-    if "RANK" not in environ and "SLURM_STEP_ID" in environ and "MASTER_PORT" in environ:
+    in_step = "SLURM_STEP_ID" in environ and int(environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+    if in_step and "RANK" not in environ:
+        if "MASTER_PORT" not in environ:
+            raise UserError("Several tasks need MASTER_ADDR and MASTER_PORT. See slurm/launch.sh.")
         environ["RANK"], environ["LOCAL_RANK"] = environ["SLURM_PROCID"], environ["SLURM_LOCALID"]
         environ["WORLD_SIZE"] = environ["SLURM_STEP_NUM_TASKS"]
     rank, size = int(environ.get("RANK", 0)), int(environ.get("WORLD_SIZE", 1))
@@ -90,6 +100,8 @@ def join_ranks(device_name: str | None) -> Ranks:
             dist.init_process_group(
                 backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT
             )
+        if size == 1:
+            atexit.register(dist.destroy_process_group)
     ranks = Ranks(rank, size, device)
     if device.type == "cpu" and size > 1 and "OMP_NUM_THREADS" not in environ:
         hosts = ranks.gather(os.uname().nodename)
@@ -104,7 +116,7 @@ def _choose_device(name: str | None, local_rank: int) -> torch.device:
     if torch.cuda.is_available():
         if local_rank >= torch.cuda.device_count():
             raise UserError(
-                f"Local rank {local_rank} has no GPU, as it sees {torch.cuda.device_count()}. Start "
+                f"Local rank {local_rank} has no GPU: it sees {torch.cuda.device_count()}. Start "
                 "one rank for each GPU, and under Slurm use --gres, not --gpus-per-task."
             )
         torch.cuda.set_device(local_rank)

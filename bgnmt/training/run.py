@@ -37,7 +37,7 @@ class RunRecord(storage.Record):
     versions: dict[str, str]
 
     def finished(self, state: State) -> bool:
-        return state.step >= self.steps or 0 < self.recipe.train.patience <= state.stale
+        return state.step >= self.steps or state.out_of_patience(self.recipe.train.patience)
 
 
 def installed_versions() -> dict[str, str]:
@@ -69,7 +69,10 @@ class Run:
         """Whether a run that has no checkpoint once had one. The first save leaves a mark."""
         return (self.folder / HAS_SAVED).exists()
 
-    def mark_saved(self) -> None:
+    def save_checkpoint(
+        self, state: State, tensors: dict[str, dict[str, "Tensor"]], keep: int
+    ) -> None:
+        self.checkpoints.save(state, tensors, keep)
         (self.folder / HAS_SAVED).touch()
 
     def open(
