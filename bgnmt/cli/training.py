@@ -60,8 +60,12 @@ def train(assignments: tuple[str, ...], dry_run: bool, **given: Any) -> None:
             click.echo("\n".join(job.dry_run(request)))
             return
         reuse_freed_memory()
-        if job.train(request, stop):
-            _leave_unfinished()
+        status = _status_when_stopped() if job.train(request, stop) else 0
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        os._exit(
+            status
+        )  # all is saved, and gloo's threads can abort an interpreter that shuts down
+    sys.exit(status)
 
 
 @click.command(cls=Command)
@@ -106,14 +110,14 @@ def sweep(
         stopped, failed = sweep.run(texts, (sources, references), only, stop)
         click.echo(sweep.write_summary())
         if stopped:
-            _leave_unfinished()
-        elif failed:
+            sys.exit(_status_when_stopped())
+        if failed:
             raise UserError(f"These variants failed, for the reasons above: {', '.join(failed)}.")
 
 
-def _leave_unfinished() -> None:
+def _status_when_stopped() -> int:
     """Tell the caller that a signal came. `srun` would hide an exit code, so it gets a file."""
     if marker := os.environ.get("BGNMT_STOPPED_FILE"):
         Path(marker).touch()
-    else:
-        sys.exit(INTERRUPTED)
+        return 0
+    return INTERRUPTED

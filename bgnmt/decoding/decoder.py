@@ -62,7 +62,9 @@ class Decoder:
         source, lengths = _pad(sources, settings.causal, like.device)
         count, longest = source.ids.shape
         prefix = 0 if self.model.encoder else longest
-        slots = prefix + steps * beam
+        slots = (
+            -(-(prefix + steps * beam) // 16) * 16
+        )  # a GPU would copy a mask that is not aligned
         shape = (2, count, settings.heads, slots, settings.width // settings.heads)
         self.caches = [LayerCache(like.new_empty(shape)) for _ in network.layers]
         self.own_slot = torch.eye(beam, dtype=like.dtype, device=like.device).log()

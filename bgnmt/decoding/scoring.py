@@ -9,6 +9,7 @@ import torch
 from bgnmt.data.batch import make_batch
 from bgnmt.data.packing import fill_rows, pack
 from bgnmt.decoding.search import average_log_probabilities
+from bgnmt.model.layers import without_cudnn_attention
 from bgnmt.model.loss import label_log_probabilities
 from bgnmt.model.transformer import Transformer
 from bgnmt.text.tokenizers import EOS, SEP
@@ -26,6 +27,7 @@ class PairScore(NamedTuple):
 
 
 @torch.inference_mode()
+@without_cudnn_attention()
 def score_pairs(
     models: Sequence[Transformer], pairs: Sequence[list[int]]
 ) -> list[PairScore | None]:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from bgnmt.decoding.decoder import Decoder, Network, shrink
+from bgnmt.model.layers import without_cudnn_attention
 from bgnmt.text.tokenizers import BOS, EOS, PAD, SEP, TAG
 
 
@@ -38,6 +39,7 @@ def length_limit(source_tokens: int, context: int) -> int:
 
 
 @torch.inference_mode()
+@without_cudnn_attention()
 def search(
     networks: Sequence[Network],
     sources: Sequence[list[int]],

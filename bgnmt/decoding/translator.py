@@ -1,6 +1,7 @@
 """`Translator`: text in, text out."""
 
 import logging
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -206,7 +207,9 @@ class Translator:
         """Group sentences of like length, so that they have little padding and end together."""
         like = self.models[0].embedding
         numbers = sum(2 * model.settings.layers * model.settings.width for model in self.models)
-        most_slots = CACHE_BYTES[like.device.type] // (numbers * like.element_size())
+        budget = torch.cuda.mem_get_info(like.device)[0] if like.is_cuda else math.inf
+        budget = min(budget / 3, CACHE_BYTES[like.device.type])
+        most_slots = int(budget) // (numbers * like.element_size())
         pieces = sorted(lengths, key=lengths.__getitem__, reverse=True)
         while pieces:
             longest = lengths[pieces[0]]

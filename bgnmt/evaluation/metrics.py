@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics import BLEU, CHRF, BLEUScore
 
 from bgnmt.errors import UserError
 from bgnmt.text.sentences import split_sentences
@@ -12,6 +12,15 @@ from bgnmt.text.sentences import split_sentences
 Lines = Sequence[str]
 
 RESAMPLES = 1000
+
+
+class Bleu(BLEU):
+    """sacreBLEU's, whose bootstrap would fail on a mix of types when some resamples score 0."""
+
+    def _compute_score_from_stats(self, stats: list[int]) -> BLEUScore:
+        result = super()._compute_score_from_stats(stats)
+        result.score = float(result.score)
+        return result
 
 
 def check_lengths(hypotheses: Lines, references: Sequence[Lines]) -> None:
@@ -31,7 +40,7 @@ def corpus_scores(
     """Return BLEU and chrF, and on request the half-widths of their 95% confidence intervals."""
     check_lengths(hypotheses, references)
     scores: dict[str, float | str] = {}
-    for name, prefix, metric in [("bleu", "", BLEU(force=True)), ("chrf", "chrf_", CHRF())]:
+    for name, prefix, metric in [("bleu", "", Bleu(force=True)), ("chrf", "chrf_", CHRF())]:
         result = metric.corpus_score(hypotheses, references, RESAMPLES if confidence else 1)
         scores[name] = result.score
         if confidence:

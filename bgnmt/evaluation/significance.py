@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics import CHRF
 from sacrebleu.significance import PairedTest
 
-from bgnmt.evaluation.metrics import RESAMPLES, Lines, check_lengths
+from bgnmt.evaluation.metrics import RESAMPLES, Bleu, Lines, check_lengths
 
 
 def compare_systems(
@@ -16,7 +16,7 @@ def compare_systems(
     for _, hypotheses in systems:
         check_lengths(hypotheses, references)
     metrics = {
-        "BLEU": BLEU(force=True, references=references),
+        "BLEU": Bleu(force=True, references=references),
         "chrF2": CHRF(references=references),
     }
     signatures, scores = PairedTest(list(systems), metrics, None, "bs", RESAMPLES)()
@@ -27,7 +27,7 @@ def compare_systems(
             result: Any = scores[metric][number]
             # For identical systems, sacreBLEU gives the smallest p-value that it can.
             same = number and list(hypotheses) == list(systems[0][1])
-            row[key], row[f"{key}_confidence"] = result.score, float(result.ci)
+            row[key], row[f"{key}_confidence"] = float(result.score), float(result.ci)
             row[f"{key}_p_value"] = 1.0 if same else result.p_value
         rows.append(row)
     return {"systems": rows, "signature": str(signatures["BLEU"])}

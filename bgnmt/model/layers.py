@@ -7,7 +7,8 @@ outweighs the GPU's work. So a `Block` stacks each kind of weight over several l
 parameter, and a `Layer` is a plain object that computes with slices of them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -15,6 +16,7 @@ from typing import NamedTuple, Protocol
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bgnmt.model.linear import Linear
 from bgnmt.recipe import ModelSettings
@@ -179,6 +181,15 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
         keep = draws.view(torch.int16).view(x.shape) >= int((rate - 0.5) * 2**16)
         return x * keep.to(x.dtype).div_(1 - rate)
     return F.dropout(x, rate)
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Keep to torch's own fused attention. cuDNN's, the default on an H100, plans anew for each
+    shape, which search changes at every step, and has given NaN gradients for masked rows."""
+    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    with sdpa_kernel(kernels):
+        yield
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:

@@ -4,7 +4,8 @@ import logging
 import math
 import shutil
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
@@ -33,10 +34,7 @@ def train(request: Request, stop: StopRequest) -> bool:
     """Start or resume a run. Return whether a signal stopped it before its end."""
     ranks = join_ranks(request.device)
     with ExitStack() as stack:
-        try:
-            data, run = _find_data_and_run(request, stack)
-        except UserError as error:
-            raise ranks.shared(error) from None
+        data, run = ranks.on_each(lambda: _find_data_and_run(request, stack))
         lock = RunLock(run.folder / LOCK)
         plan, record, state = ranks.on_leader(lambda: _open(request, data, run, ranks, lock, stack))
         last_step = min(plan.steps, request.stop_after or plan.steps)
@@ -47,26 +45,12 @@ def train(request: Request, stop: StopRequest) -> bool:
                 "train.steps, train.epochs or train.patience."
             )
         elif state.step < last_step:
-            from bgnmt.training.engine import Engine  # these need `join_ranks` to set DeepSpeed up
-            from bgnmt.training.loop import Trainer
-            from bgnmt.training.metrics import Metrics
+            weights = _initial_weights(request, record, state)
+            with _explaining_failures(plan):
+                from bgnmt.training.loop import start_trainer  # DeepSpeed had to be set up first
 
-            try:
-                engine = Engine(plan, ranks, _initial_weights(request, record, state))
-                if state.step:
-                    for kind in engine.kinds:
-                        engine.scatter(kind, run.checkpoints.tensors(state.step, kind))
-                    engine.set_updates(state.updates)
-                stack.callback(engine.deepspeed.destroy)
-                metrics = stack.enter_context(Metrics(run, state.step)) if ranks.leads else None
-                trainer = Trainer(plan, data, run, ranks, engine, state, stop, lock, metrics)
-                signalled = trainer.train(last_step)
-            except RuntimeError as error:
-                if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(
-                    error
-                ):
-                    raise _out_of_memory(plan) from None
-                raise
+                with start_trainer(plan, data, run, ranks, state, stop, lock, weights) as trainer:
+                    signalled = trainer.train(last_step)
         _report(run, record, state)
     ranks.part()
     return signalled and not record.finished(state)
@@ -199,14 +183,30 @@ def _describe_updates(plan: Plan, data: Prepared) -> str:
     return f"{plan.steps:,} updates of {tokens:,} tokens ({epochs:.1f} epochs)"
 
 
-def _out_of_memory(plan: Plan) -> UserError:
-    advice = "--set train.activation_checkpointing=true, or more GPUs with --deepspeed_config zero3"
-    if plan.split.micro_rows > 1:
-        smaller = math.ceil(plan.split.micro_rows / 2) * plan.recipe.data.context
-        advice = f"--set train.micro_batch_tokens={smaller}, or {advice}"
-    return UserError(
-        f"Out of memory. Run the command again with {advice}. Each update keeps its batch."
-    )
+@contextmanager
+def _explaining_failures(plan: Plan) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise UserError(
+                f"Out of memory. Run the command again with {_ways_to_save_memory(plan)}. Each "
+                "update keeps its batch."
+            ) from None
+        if isinstance(error, torch._dynamo.exc.ShortenTraceback):
+            raise UserError(
+                "torch.compile failed. It needs a C compiler, Python's headers and a recent GPU. "
+                f"To do without it, add --set train.compile=false. ({str(error).splitlines()[0]})"
+            ) from None
+        raise
+
+
+def _ways_to_save_memory(plan: Plan) -> str:
+    ways = "--set train.activation_checkpointing=true, or more GPUs with --deepspeed_config zero3"
+    if plan.split.micro_rows == 1:
+        return ways
+    smaller = math.ceil(plan.split.micro_rows / 2) * plan.recipe.data.context
+    return f"--set train.micro_batch_tokens={smaller}, or {ways}"
 
 
 def _report(run: Run, record: RunRecord, state: State) -> None:
@@ -218,8 +218,8 @@ def _report(run: Run, record: RunRecord, state: State) -> None:
         )
     else:
         outcome = f"Finished {state.step:,} updates in {state.seconds / 60:.1f} minutes."
-    if state.best:
-        outcome += f" The best model, {run.model}, has validation BLEU {state.best['bleu']:.2f}."
+    if best := run.best_scores():
+        outcome += f" The best model, {run.model}, has validation BLEU {best['bleu']:.2f}."
     if record.synthetic:
         outcome += " This run is on the built-in synthetic sample, not on real text."
     log.info(outcome)

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from bgnmt.data.prepared import Prepared
 from bgnmt.errors import UserError
+from bgnmt.model.layers import without_cudnn_attention
 from bgnmt.model.transformer import count_parameters
 from bgnmt.progress import Progress
 from bgnmt.training import health
@@ -22,9 +24,9 @@ from bgnmt.training.lock import RunLock
 from bgnmt.training.metrics import Metrics, Record, peak_flops
 from bgnmt.training.plan import Plan
 from bgnmt.training.ranks import Ranks
-from bgnmt.training.run import Run
+from bgnmt.training.run import Run, is_better
 from bgnmt.training.signals import StopRequest
-from bgnmt.training.validation import is_better, validate
+from bgnmt.training.validation import validate
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +53,7 @@ class Trainer:
         peak = self.ranks.size * peak_flops(self.ranks.device, self.plan.bf16)
         self.peak_tokens_per_second = peak / (6 * parameters * self.plan.recipe.passes)
 
+    @without_cudnn_attention()
     def train(self, last_step: int) -> bool:
         """Train to `last_step`, or while patience lasts. Return whether a signal came first."""
         plan, state = self.plan, self.state
@@ -131,9 +134,7 @@ class Trainer:
         if is_better(scores, state.best):
             state.best, state.best_step, state.stale = scores, state.step, 0
             kind = "moving average" if averaged else "raw"
-            self.write(
-                lambda: self.run.save_model(self.run.model, weights, state.step, kind, scores)
-            )
+            self.write(lambda: self.run.offer_best_model(weights, state.step, kind, scores))
         else:
             state.stale += 1
         perplexity = f", perplexity {scores['perplexity']:.2f}" if "perplexity" in scores else ""
@@ -168,3 +169,25 @@ class Trainer:
                 ) from None
 
         self.ranks.on_leader(on_leader)
+
+
+@contextmanager
+def start_trainer(
+    plan: Plan,
+    data: Prepared,
+    run: Run,
+    ranks: Ranks,
+    state: State,
+    stop: StopRequest,
+    lock: RunLock,
+    initial_weights: dict[str, Tensor] | None,
+) -> Iterator[Trainer]:
+    """Build the engine, and bring it to `state` from that step's checkpoint."""
+    engine = Engine(plan, ranks, initial_weights)
+    if state.step:
+        for kind in engine.kinds:
+            engine.scatter(kind, run.checkpoints.tensors(state.step, kind))
+        engine.set_updates(state.updates)
+    with Metrics(run, state.step) if ranks.leads else nullcontext() as metrics:
+        yield Trainer(plan, data, run, ranks, engine, state, stop, lock, metrics)
+    engine.deepspeed.destroy()  # a sweep builds many engines in one process

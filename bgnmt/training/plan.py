@@ -98,10 +98,9 @@ def make_plan(
     request: Request, data: Prepared, run: Run, ranks: int, native_bf16: bool
 ) -> tuple[Plan, RunRecord]:
     old, manifest = run.record() if run.exists else None, data.manifest
-    # A requeued job keeps what it stored, unless it was to extend the run and has not begun to.
     if old and requeued():
         log.info("This job was requeued, so the run's stored settings hold.")
-        request = Request(changes=request.changes, extend=True) if request.extend else Request()
+        request = _after_requeueing(request, data, old)
     # Once there is a checkpoint, the model that the run began with need no longer exist.
     parent = None
     if request.init_from and (not old or request.init_from.exists()):
@@ -136,6 +135,14 @@ def make_plan(
         _check_parent(parent, recipe, data)
     _advise(plan)
     return plan, record
+
+
+def _after_requeueing(request: Request, data: Prepared, old: RunRecord) -> Request:
+    """Keep only the length of an extension, which the job may not yet have stored."""
+    if not request.extend:
+        return Request()
+    _, asked = _settings(request, data, old, None)
+    return Request(changes={key: asked[key] for key in LENGTH}, extend=True)
 
 
 def _settings(

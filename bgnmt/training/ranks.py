@@ -4,8 +4,10 @@ import atexit
 import getpass
 import logging
 import os
+import socket
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -52,6 +54,17 @@ class Ranks:
         if isinstance(box[0], UserError):
             raise self.shared(box[0])
         return box[0]
+
+    def on_each(self, work: Callable[[], T]) -> T:
+        """Run `work` on every rank. If any meets a `UserError`, they all stop."""
+        problem = None
+        try:
+            result = work()
+        except UserError as error:
+            problem = str(error) if self.leads else f"On {socket.gethostname()}: {error}"
+        if first := next(filter(None, self.gather(problem)), None):
+            raise self.shared(UserError(first))
+        return result
 
     def shared(self, error: UserError) -> BaseException:
         """Return what to raise for an error that every rank meets, so that it is told once."""
@@ -104,7 +117,7 @@ def join_ranks(device_name: str | None) -> Ranks:
             atexit.register(dist.destroy_process_group)
     ranks = Ranks(rank, size, device)
     if device.type == "cpu" and size > 1 and "OMP_NUM_THREADS" not in environ:
-        hosts = ranks.gather(os.uname().nodename)
+        hosts = ranks.gather(socket.gethostname())
         torch.set_num_threads(max(1, usable_cores() // hosts.count(hosts[rank])))
     _import_deepspeed(device)
     return ranks
@@ -140,6 +153,7 @@ def _import_deepspeed(device: torch.device) -> None:
             import deepspeed
     except ModuleNotFoundError as error:
         raise UserError(f"Training needs DeepSpeed, which runs on Linux: {error}.") from None
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")
     deepspeed.utils.logger.setLevel(logging.ERROR)
-    # This op takes minutes and a compiler to build, and leaves files in /dev/shm.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # Or it would spend minutes building an op for CPUs, which leaves files in /dev/shm.
+    deepspeed.ops.__compatible_ops__ = {}

@@ -1,5 +1,6 @@
 """The run folder, and the models that are made from it."""
 
+import logging
 import shutil
 from importlib.metadata import version
 from pathlib import Path
@@ -10,12 +11,15 @@ import numpy as np
 from bgnmt import storage
 from bgnmt.data.prepared import SEEN, Prepared
 from bgnmt.errors import UserError
-from bgnmt.model.folder import MODEL_IN_RUN, ModelFolder, Origin, save_model
+from bgnmt.model.folder import CONFIG, MODEL_IN_RUN, ModelConfig, ModelFolder, Origin, save_model
+from bgnmt.model.folder import WEIGHTS as MODEL_WEIGHTS
 from bgnmt.recipe import Recipe
 from bgnmt.training.checkpoints import WEIGHTS, Checkpoints, State
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+log = logging.getLogger(__name__)
 
 RECORD = "run.json"
 LOCK = "lock"
@@ -42,6 +46,15 @@ class RunRecord(storage.Record):
 
 def installed_versions() -> dict[str, str]:
     return {name: version(name) for name in ("torch", "deepspeed", "sentencepiece", "sacrebleu")}
+
+
+def is_better(scores: dict[str, float], best: dict[str, float]) -> bool:
+    """BLEU decides. Perplexity settles ties, as when both scores are 0 or 100."""
+
+    def rank(of: dict[str, float]) -> tuple[float, float]:
+        return of["bleu"], -of.get("perplexity", 0)
+
+    return not best or rank(scores) > rank(best)
 
 
 class Run:
@@ -94,7 +107,28 @@ class Run:
                     )
         record.write(self.folder / RECORD)
 
-    def save_model(
+    def best_scores(self) -> dict[str, float]:
+        config = self.model / CONFIG
+        return ModelConfig.read(config).origin.validation if config.exists() else {}
+
+    def offer_best_model(
+        self, weights: dict[str, "Tensor"], step: int, description: str, scores: dict[str, float]
+    ) -> None:
+        """Replace the model, unless it is a better one from steps that the run is repeating."""
+        if (kept := self.best_scores()) and is_better(kept, scores):
+            return
+        ours = {
+            CONFIG,
+            MODEL_WEIGHTS,
+            *(path.name for path in (self.folder / COMPANIONS).iterdir()),
+        }
+        for path in self.model.glob("*"):
+            if path.name not in ours:
+                rescued = path.rename(self.folder / f"model-before-{step}-{path.name}")
+                log.warning(f"{self.model} is being replaced, so {path.name} is now {rescued}.")
+        self._save_model(self.model, weights, step, description, scores)
+
+    def _save_model(
         self,
         folder: Path,
         weights: dict[str, "Tensor"],
@@ -136,4 +170,4 @@ class Run:
             for name, weight in self.checkpoints.tensors(each, WEIGHTS).items():
                 mean[name] = mean.get(name, 0) + weight / len(steps)
         description = f"mean of steps {steps}" if average else "raw"
-        self.save_model(out, mean, steps[-1], description, {})
+        self._save_model(out, mean, steps[-1], description, {})

@@ -39,12 +39,3 @@ def validate(
     scores |= Likelihood.total(ranks.gather(likelihood)).measures()
     samples = list(zip(sources[:SAMPLES], references, hypotheses, strict=False))
     return Validation(scores, str(result["signature"]), [*samples])
-
-
-def is_better(scores: dict[str, float], best: dict[str, float]) -> bool:
-    """BLEU decides. Perplexity settles ties, as when both scores are 0 or 100."""
-
-    def rank(of: dict[str, float]) -> tuple[float, float]:
-        return of["bleu"], -of.get("perplexity", 0)
-
-    return not best or rank(scores) > rank(best)
