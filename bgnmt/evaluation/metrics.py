@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sacrebleu.metrics import BLEU, CHRF, BLEUScore
+from sacrebleu.metrics import BLEU, CHRF
 
 from bgnmt.errors import UserError
 from bgnmt.text.sentences import split_sentences
@@ -14,13 +14,21 @@ Lines = Sequence[str]
 RESAMPLES = 1000
 
 
-class Bleu(BLEU):
-    """sacreBLEU's, whose bootstrap would fail on a mix of types when some resamples score 0."""
+class _FloatScores:
+    """sacreBLEU's bootstrap fails on its own mix of number types when some resamples score 0."""
 
-    def _compute_score_from_stats(self, stats: list[int]) -> BLEUScore:
-        result = super()._compute_score_from_stats(stats)
+    def _compute_score_from_stats(self, stats: Any) -> Any:
+        result = super()._compute_score_from_stats(stats)  # type: ignore[misc]
         result.score = float(result.score)
         return result
+
+
+class Bleu(_FloatScores, BLEU):
+    pass
+
+
+class Chrf(_FloatScores, CHRF):
+    pass
 
 
 def check_lengths(hypotheses: Lines, references: Sequence[Lines]) -> None:
@@ -40,12 +48,15 @@ def corpus_scores(
     """Return BLEU and chrF, and on request the half-widths of their 95% confidence intervals."""
     check_lengths(hypotheses, references)
     scores: dict[str, float | str] = {}
-    for name, prefix, metric in [("bleu", "", Bleu(force=True)), ("chrf", "chrf_", CHRF())]:
+    metrics: dict[str, Bleu | Chrf] = {"bleu": Bleu(force=True), "chrf": Chrf()}
+    for (name, metric), signature in zip(
+        metrics.items(), ["signature", "chrf_signature"], strict=True
+    ):
         result = metric.corpus_score(hypotheses, references, RESAMPLES if confidence else 1)
         scores[name] = result.score
         if confidence:
             scores[f"{name}_confidence"] = float(result._ci)
-        scores[f"{prefix}signature"] = str(metric.get_signature())
+        scores[signature] = str(metric.get_signature())
     return scores
 
 

@@ -1,0 +1,59 @@
+import os
+
+import pytest
+from helpers import MICRO, bgnmt, options, sample_corpus
+from hypothesis import settings
+
+from bgnmt import Translator
+from bgnmt.text.sample import write_sample
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the tests compare results bit for bit, on the CPU
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def sample(tmp_path_factory):
+    """The built-in sample as text files."""
+    folder = tmp_path_factory.mktemp("sample")
+    write_sample(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def corpus(sample):
+    """The options that name the sample for `prepare`."""
+    train, dev = ([sample / f"{split}.bg", sample / f"{split}.en"] for split in ("train", "dev"))
+    return ["--train", *train, "--valid", *dev]
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """A few hundred pairs, in shards of unequal size, for runs that take a second."""
+    folder = tmp_path_factory.mktemp("micro")
+    train = sample_corpus(folder / "train", 150)
+    valid = sample_corpus(folder / "valid", 6, "dev")
+    bgnmt(
+        "prepare", "--train", *train, "--valid", *valid, "--out", folder / "data", *options(MICRO)
+    )
+    return folder / "data"
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A run of `tiny` on the sample."""
+    run = tmp_path_factory.mktemp("trained") / "run"
+    bgnmt("train", "--sample", "--run", run)
+    return run
+
+
+@pytest.fixture(scope="session")
+def translator(trained):
+    return Translator.load(trained)

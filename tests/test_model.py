@@ -1,0 +1,157 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import SHAPES, random_model
+from torch import nn
+
+from bgnmt.data.batch import make_batch
+from bgnmt.data.packing import fill_rows, join_pair, pack
+from bgnmt.model import loss
+from bgnmt.model.layers import View, dropout
+from bgnmt.model.linear import Linear
+from bgnmt.text.tokenizers import SEP
+
+RNG = np.random.default_rng(0)
+PAIRS = [
+    np.array(join_pair(*(RNG.integers(6, 40, size).tolist() for size in sizes)))
+    for sizes in [(5, 2), (3, 20), (9, 9), (1, 1), (20, 7), (12, 15), (4, 4)]
+]
+
+
+def batch_of(pairs, recipe):
+    rows = fill_rows(pairs, [*pack(list(map(len, pairs)), 64), []], 64)
+    return make_batch(rows, recipe.model, recipe.train.source_loss)
+
+
+def loss_and_gradients(model, batches):
+    model.zero_grad()
+    total = sum(model(batch)[0] for batch in batches)
+    total.backward()
+    return total.detach(), {name: weight.grad for name, weight in model.named_parameters()}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_packed_pairs_give_the_loss_and_gradients_of_single_ones(shape):
+    model, recipe = random_model(shape)
+    packed = loss_and_gradients(model, [batch_of(PAIRS, recipe)])
+    alone = [make_batch(pair[None], recipe.model, recipe.train.source_loss) for pair in PAIRS]
+    torch.testing.assert_close(packed, loss_and_gradients(model, alone), atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_no_position_sees_the_token_that_it_predicts(shape):
+    model, recipe = random_model(shape)
+    pair, changed = PAIRS[2], PAIRS[2].copy()
+    changed[-4] += 1
+    batches = [
+        make_batch(row[None], recipe.model, recipe.train.source_loss) for row in (pair, changed)
+    ]
+    before, after = (model.states(batch)[0] for batch in batches)
+    predicting = int((batches[0].labels != batches[1].labels).nonzero())
+    assert torch.equal(before[: predicting + 1], after[: predicting + 1])
+    assert not torch.allclose(before[predicting + 1], after[predicting + 1])
+
+
+def test_only_prefix_attention_lets_the_source_see_ahead():
+    rows = np.array([[*join_pair([7, 8], [9]), 0]])
+    causal, prefix = (make_batch(rows, random_model(s)[1].model) for s in ("causal", "prefix"))
+    assert causal.text.sees[0, :, 1].tolist() == [1, 2, 3, 4, 5, 6, 7]
+    assert prefix.text.sees[0, :, 1].tolist() == [3, 3, 3, 4, 5, 6, 7]
+    assert prefix.picks.tolist() == [3, 4]  # no logits for positions without a loss
+    weighted = make_batch(rows, random_model("causal")[1].model, source_loss=0.5)
+    assert weighted.weights.tolist() == [0.5, 0.5, 0.5, 1, 1]
+    assert weighted.labels[2] == SEP
+
+
+@pytest.mark.parametrize("objective", [(0, 0, 1), (0.1, 0, 1), (0.1, 2, 2)])
+def test_the_chunked_loss_equals_torchs(objective, monkeypatch):
+    monkeypatch.setattr(loss, "CPU_CHUNK_LOGITS", 1)
+    smoothing, r_drop, passes = objective
+    torch.manual_seed(0)
+    hidden, output = (
+        torch.randn(passes, 600, 8, requires_grad=True),
+        torch.randn(30, 8, requires_grad=True),
+    )
+    labels, weights = torch.randint(30, (600,)), torch.rand(600)
+
+    logits = hidden @ output.T
+    each = torch.stack(
+        [F.cross_entropy(z, labels, reduction="none", label_smoothing=smoothing) for z in logits]
+    )
+    log_p = logits.log_softmax(-1)
+    divergence = F.kl_div(log_p.flip(0), log_p, reduction="none", log_target=True).sum(-1)
+    expected = ((each + r_drop * divergence).mean(0) * weights).sum()
+    actual, _ = loss.output_loss(hidden, output, labels, weights, loss.Objective(*objective))
+
+    torch.testing.assert_close(actual, expected)
+    gradients = [torch.autograd.grad(value / 7, [hidden, output]) for value in (actual, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("outputs", [3, 17])
+def test_linear_equals_torchs(outputs):
+    x, weight, bias = inputs = [
+        torch.randn(s, requires_grad=True) for s in [(2, 5, 8), (outputs, 8), outputs]
+    ]
+    results = [Linear(weight, bias)(x), F.linear(x, weight, bias)]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sin().sum(), inputs) for y in results), atol=1e-4, rtol=1e-4
+    )
+
+
+def test_dropout_has_its_rate_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropped = dropout(torch.ones(100_000, 4), 0.2, training=True)
+    assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.2] * 4, abs=0.005)
+    assert dropped.mean() == pytest.approx(1, abs=0.005)
+
+
+@pytest.mark.parametrize("shape", ["reference", "encoder-decoder"])
+def test_the_classic_layers_equal_torchs(shape):
+    layer = random_model(shape)[0].decoder.layers()[0]
+    x, source = torch.randn(2, 5, 20), torch.randn(2, 7, 20)
+    mask = nn.Transformer.generate_square_subsequent_mask(5)
+    has_source = shape == "encoder-decoder"
+    kind = nn.TransformerDecoderLayer if has_source else nn.TransformerEncoderLayer
+    theirs = kind(20, 2, 31, 0.0, layer.settings.activation, batch_first=True)
+    names = {
+        "qkv": "self_attn.in_proj_",
+        "out": "self_attn.out_proj.",
+        "up": "linear1.",
+        "down": "linear2.",
+    }
+    state = {}
+    for part in ("weight", "bias"):
+        ours = {name: getattr(linear, part) for name, linear in layer.linear.items()}
+        state |= {f"{prefix}{part}": ours[name] for name, prefix in names.items()}
+        for number, n in enumerate([0, 2, 1] if has_source else [0, 1], start=1):
+            state[f"norm{number}.{part}"] = layer.norms[n].keywords[part.replace("weight", "gain")]
+        if has_source:
+            state[f"multihead_attn.in_proj_{part}"] = torch.cat([ours["cross_q"], ours["cross_kv"]])
+            state[f"multihead_attn.out_proj.{part}"] = ours["cross_out"]
+    theirs.load_state_dict(state)
+    view = View(mask, None, source, torch.zeros(5, 7)) if has_source else View(mask, None)
+    expected = theirs(x, source, mask) if has_source else theirs(x, mask)
+    torch.testing.assert_close(layer(x, view), expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", ["prefix", "reference", "encoder-decoder"])
+def test_the_whole_pass_compiles_as_one_graph(shape):
+    """One graph is what a CUDA graph needs. Tracing it takes no GPU and no compiler."""
+    model, recipe = random_model(shape)
+    model.objective = loss.Objective(0.1, 2.0, 2 if shape == "prefix" else 1)
+    compiled = copy.deepcopy(model)
+    compiled.forward = torch.compile(
+        compiled.forward, backend="aot_eager", fullgraph=True, dynamic=False
+    )
+    batches = [batch_of(PAIRS, recipe)]
+    torch.testing.assert_close(
+        loss_and_gradients(compiled, batches),
+        loss_and_gradients(model, batches),
+        atol=2e-4,
+        rtol=1e-4,
+    )

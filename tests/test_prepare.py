@@ -1,0 +1,230 @@
+import csv
+import gzip
+import lzma
+import unicodedata
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import webdataset
+from helpers import bgnmt, pairs_of, refusal, sample_corpus, shell, write_corpus, write_lines
+
+from bgnmt.data.prepared import Prepared
+from bgnmt.data.stream import Stream
+from bgnmt.text.reading import TextFile
+from bgnmt.text.tables import table_pairs
+from bgnmt.text.tokenizers import BOS, EOS, SEP, TAG
+
+PAIRS = [*pairs_of("train")[:60], ('Той каза "да" на своя народ.', 'He said "yes" to his people.')]
+PAIRS += [('"Само цитат."', '"Only a quotation."')]
+BG, EN = ("".join(pair[side] + "\n" for pair in PAIRS) for side in (0, 1))
+WORDS = ["--set", "tokenizer.kind=word", "--set", "tokenizer.min_count=1"]
+
+
+def prepare(*arguments, out="out"):
+    bgnmt("prepare", *arguments, "--out", out, *WORDS)
+    return Prepared(Path(out))
+
+
+def training_pairs(data):
+    tokens = Stream(data, 0).rows(0, data.manifest.rows).ravel().tolist()
+    pairs = Counter()
+    for start in (n for n, token in enumerate(tokens) if token == BOS):
+        sep, end = tokens.index(SEP, start), tokens.index(EOS, start)
+        pairs[
+            tuple(map(data.tokenizer.decode, [tokens[start + 1 : sep], tokens[sep + 1 : end]]))
+        ] += 1
+    return pairs
+
+
+@pytest.fixture
+def clean():
+    return prepare("--train", *write_corpus("clean", PAIRS), out="clean-out").manifest
+
+
+FORMS = {
+    "crlf": ("a.bg", lambda text: text.replace("\n", "\r\n").encode()),
+    "bom": ("a.bg", lambda text: text.encode("utf-8-sig")),
+    "no final newline": ("a.bg", lambda text: text.rstrip().encode()),
+    "trailing blank lines": ("a.bg", lambda text: (text + "\n \n\n").encode()),
+    "gzip": ("a.bg.gz", lambda text: gzip.compress(text.encode())),
+    "xz": ("a.bg.xz", lambda text: lzma.compress(text.encode())),
+    "odd path": ("my text #1.bg", str.encode),
+    "decomposed": ("a.bg", lambda text: unicodedata.normalize("NFD", text).encode()),
+    "soft hyphens": ("a.bg", lambda text: text.replace("та", "\xadт\u200bа").encode()),
+    **{
+        f"space as {ord(space):x}": (
+            "a.bg",
+            lambda text, space=space: text.replace(" ", space).encode(),
+        )
+        for space in "\r\u2028\x85\f\xa0\t"
+    },
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_files_as_people_save_them(form, clean):
+    name, save = FORMS[form]
+    Path(name).write_bytes(save(BG))
+    data = prepare("--train", name, "clean.en", out="odd #1")
+    assert (data.manifest.checksum, data.manifest.dropped) == (clean.checksum, clean.dropped)
+    assert len(training_pairs(data)) == clean.pairs
+
+
+@pytest.mark.parametrize("encoding", ["windows-1251", "utf-16", "utf-16-le"])
+def test_other_encodings(encoding, clean):
+    Path("a.bg").write_bytes(BG.encode(encoding))
+    Path("a.en").write_bytes(EN.encode(encoding))
+    message = refusal("prepare", "--train", "a.bg", "a.en")
+    assert "a.bg, line 1" in message and "--encoding" in message
+    both = prepare("--train", "a.bg", "a.en", "--encoding", encoding)
+    one = prepare("--train", "a.bg", "clean.en", "--encoding", f"a.bg={encoding}", out="one")
+    assert both.manifest.checksum == one.manifest.checksum == clean.checksum
+
+
+def test_an_encoding_option_cannot_garble_a_utf8_file(clean):
+    message = refusal("prepare", "--train", "clean.bg", "clean.en", "--encoding", "windows-1251")
+    assert "clean.bg, line 1" in message
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (BG.replace("\n", "\r").encode(), "end in CR alone"),
+        ((BG + "Още.\n").encode(), "a.bg has 63, clean.en has 62"),
+        (BG.encode() + b"\xff\n", "a.bg, line 63"),
+        (b"", "a.bg has 0, clean.en has 62"),
+        (EN.encode(), "62 untranslated"),
+    ],
+    ids=["cr", "longer", "late bad byte", "empty", "untranslated"],
+)
+def test_bad_files_leave_nothing_behind(content, message):
+    write_corpus("clean", PAIRS)
+    Path("a.bg").write_bytes(content)
+    assert message in refusal("prepare", "--train", "a.bg", "clean.en", "--out", "out")
+    assert sorted(path.name for path in Path().iterdir()) == ["a.bg", "clean.bg", "clean.en"]
+
+
+def test_missing_and_cut_files(clean):
+    assert "Cannot read nowhere.bg" in refusal("prepare", "--train", "nowhere.bg", "clean.en")
+    Path("a.gz").write_bytes(gzip.compress(BG.encode())[:-40])
+    assert "Cannot read a.gz" in refusal("prepare", "--train", "a.gz", "clean.en")
+
+
+def test_swapped_sides_are_refused_unless_that_is_the_direction(clean):
+    assert "look swapped" in refusal("prepare", "--train", "clean.en", "clean.bg")
+    data = prepare(
+        "--train", "clean.en", "clean.bg", "--set", "data.source=en", "--set", "data.target=bg"
+    )
+    assert {pair[::-1] for pair in training_pairs(data)} <= set(PAIRS)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "columns"),
+    [
+        ("", "{0}\t{1}", "1,2"),
+        ("bg\ten\n", "{0}\t{1}", "1,2"),
+        ("\ufeffEnglish\tBulgarian\tCredit\r\n", "{1}\t{0}\tCC-BY #1\r", "2,1"),
+        ("id\tours\ttheirs\n", "7\t{0}\t{1}", "ours,theirs"),
+        ("My corpus\n\nbg\ten\n", "{0}\t{1}\t\t", "1,2"),
+    ],
+)
+def test_tab_separated_corpora(header, row, columns, clean):
+    Path("a.tsv").write_bytes((header + "".join(row.format(*p) + "\n" for p in PAIRS)).encode())
+    assert prepare("--tsv", "a.tsv", "--columns", columns).manifest.checksum == clean.checksum
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_a_spreadsheets_quotes_are_undone(quoting, clean):
+    with Path("a.tsv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, "excel-tab", quoting=quoting).writerows(PAIRS)
+    assert prepare("--tsv", "a.tsv").manifest.checksum == clean.checksum
+
+
+@pytest.mark.parametrize("line", ["Без превод", "Едно\tдве\tOne two"])
+def test_a_broken_table_row_is_named(line):
+    write_lines("a.tsv", ["Да.\tYes.", "Не.\tNo.", line])
+    assert "a.tsv, line 3" in refusal("prepare", "--tsv", "a.tsv")
+
+
+def test_flawed_and_held_back_pairs_are_dropped_and_counted():
+    flawed = [
+        ("", "Alone."),
+        PAIRS[0],
+        ("Copy me", "copy me!"),
+        ("Дума " * 200, "Word " * 200),
+        ("Да.", "Yes, and a good deal more besides."),
+        ("ЗА ПРОВЕРКА!", "Something else."),
+        ("Друго нещо.", "kept, secret"),
+    ]
+    data = prepare(
+        *["--train", *write_corpus("a", PAIRS + flawed)],
+        *["--valid", *write_corpus("v", [("За проверка.", "For checking.")])],
+        *["--exclude", write_lines("x", ["Nothing."]), write_lines("y", ["Kept secret."])],
+    )
+    reasons = ["empty", "duplicate", "untranslated", "too long", "lopsided", "excluded"]
+    assert data.manifest.dropped == dict.fromkeys([*reasons, "in the validation text"], 1)
+    assert training_pairs(data) == Counter(PAIRS)
+
+
+def test_validation_pairs_are_held_out(clean):
+    data = Prepared(Path("clean-out"))
+    assert len(data.valid_pairs()) == 3
+    assert training_pairs(data) + Counter(data.valid_pairs()) == Counter(PAIRS)
+
+
+def test_weights_repeat_corpora_and_shards_mix_them():
+    a, b = PAIRS[:40], pairs_of("train")[100:300]
+    data = prepare(
+        *["--train", *write_corpus("a", a), "--back-translated", *write_corpus("b", b)],
+        *["--weight", "a.en", 3, "--valid", *sample_corpus("v", 2, "dev")],
+        *["--set", "data.shard_pairs=80"],
+    )
+    assert training_pairs(data) == Counter(a * 3 + [(f"<bt> {s}", t) for s, t in b])
+    assert len(data.manifest.shards) == 4
+    for shard in data.manifest.shards:  # stock WebDataset reads them
+        samples = webdataset.WebDataset(f"out/{shard.name}", shardshuffle=False).decode()
+        rows = np.concatenate([sample["npy"] for sample in samples])
+        assert 0.3 < (rows == TAG).sum() / (rows == BOS).sum() < 0.9
+
+
+def test_preparing_again(clean):
+    command = ["prepare", "--train", "clean.bg", "clean.en", "--out", "clean-out", *WORDS]
+    assert "nothing to do" in bgnmt(*command).stderr
+    Path("clean-out/train-000000.tar").write_bytes(b"cut")
+    bgnmt(*command)
+    assert Prepared(Path("clean-out")).manifest == clean
+
+    other = [*command, "--set", "data.context=64"]
+    assert "--overwrite" in refusal(*other)
+    notes = write_lines("clean-out/notes.txt", ["mine"])
+    assert "notes.txt" in refusal(*other, "--overwrite")
+    notes.unlink()
+    bgnmt(*other, "--overwrite")
+    assert Prepared(Path("clean-out")).recipe.data.context == 64
+    assert "holds other files" in refusal(*command, "--out", ".", "--overwrite")
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram"])
+def test_a_small_corpus_gets_a_smaller_vocabulary(kind):
+    result = bgnmt(
+        "prepare", "--train", *write_corpus("a", PAIRS), "--set", f"tokenizer.kind={kind}"
+    )
+    size = Prepared(Path("data/prepared")).tokenizer.size
+    assert f"too small for 8192 pieces: the vocabulary has {size}" in result.stderr
+
+
+def test_the_result_does_not_depend_on_the_number_of_cores(corpus):
+    command = ["prepare", *corpus, "--recipe", "tiny", "--set", "data.shard_pairs=2000", "--out"]
+    bgnmt(*command, "all")
+    shell("taskset", "-c", "0", "bgnmt", *command, "one")
+    assert Path("all/manifest.json").read_text() == Path("one/manifest.json").read_text()
+
+
+def test_excel_quotes_commas_too():
+    write_lines("a.tsv", ['"Да, така е."\t"Yes, it is."', "Не.\tNo."])
+    write_lines("b.tsv", ['"Да, така е."\t"Yes, it is."', "Не, не.\tNo, no."])
+    excel, plain = (next(table_pairs(TextFile(Path(n)), ("1", "2"))) for n in ("a.tsv", "b.tsv"))
+    assert excel == ("Да, така е.", "Yes, it is.")
+    assert plain == ('"Да, така е."', '"Yes, it is."')

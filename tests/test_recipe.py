@@ -1,0 +1,80 @@
+import json
+from pathlib import Path
+
+import pytest
+from helpers import REPO, bgnmt, refusal
+
+from bgnmt.model.transformer import count_parameters
+from bgnmt.recipe import AUTO_UNIT_TOKENS, Recipe, built_in_recipes, load_settings
+
+
+def resolved(name, *tokens):
+    return Recipe.resolve(load_settings(name), *tokens)
+
+
+@pytest.mark.parametrize("name", built_in_recipes())
+def test_a_printed_recipe_reads_back(name):
+    Path("mine.toml").write_text(bgnmt("recipe", name).stdout)
+    assert load_settings("mine.toml") == load_settings(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "vocab_size", "millions"),
+    [("reference", 45568, 18.0), ("default", 8192, 17.3), ("large", 32768, 200.6)],
+)
+def test_sizes(name, vocab_size, millions):
+    assert round(count_parameters(resolved(name), vocab_size) / 1e6, 1) == millions
+
+
+def test_default_follows_the_size_of_the_corpus():
+    few, many = resolved("default"), resolved("default", 100 * AUTO_UNIT_TOKENS)
+    assert (few.model.dropout, few.train.epochs, few.train.batch_tokens) == (0.25, 24, 8192)
+    assert (many.model.dropout, many.train.epochs, many.train.batch_tokens) == (0.05, 4, 65536)
+
+
+def test_epochs_given_later_replace_a_number_of_steps():
+    assert "steps = 0 " in bgnmt("recipe", "tiny", "--set", "train.epochs=2").stdout
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("model.dropuot=0.1", "Did you mean model.dropout?"),
+        ("steps=5", "Did you mean train.steps?"),
+        ("model.dropout=2", "model.dropout cannot be 2"),
+        ("model.dropout=0,1", "model.dropout cannot be '0,1'"),
+        ("model.heads=5", "even multiple"),
+        ("train.source_loss=1", "model.attention=causal"),
+        ("train.steps", "KEY=VALUE"),
+    ],
+)
+def test_bad_settings(assignment, message):
+    assert message in refusal("recipe", "--set", assignment)
+
+
+def test_recipe_files_as_windows_saves_them():
+    text = 'base = "tiny"\r\n# мой\r\n[model]\r\nlayers = 3'
+    Path("r.toml").write_bytes(text.encode("utf-8-sig"))
+    assert load_settings("r.toml") == load_settings("tiny") | {"model.layers": 3}
+    Path("r.toml").write_bytes(text.encode("utf-16"))
+    assert "Save it as UTF-8" in refusal("recipe", "r.toml")
+    Path("r.toml").write_text("[model]\nactivation = “gelu”\n")
+    assert "line 2" in refusal("recipe", "r.toml")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"gradient_clipping": 5}, "gradient_clipping to 5, but the recipe makes it 1.0"),
+        ({"scheduler": {"params": {"warmup_type": "log"}}}, "warmup_type"),
+        ({"gradient_cliping": "auto"}, "Did you mean gradient_clipping?"),
+        ({"optimizer": {"type": "Adam"}}, "train.optimizer"),
+        ({"zero_optimization": {"stage": 0}}, "must be 1, 2 or 3"),
+        ({"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}}}, "offloading"),
+    ],
+)
+def test_a_deepspeed_config_cannot_contradict_the_recipe(data, change, message):
+    config = json.loads((REPO / "ds_configs/zero2.json").read_text()) | change
+    Path("ds.json").write_text(json.dumps(config))
+    assert message in refusal("train", "--data", data, "--deepspeed_config", "ds.json")
+    assert not Path("runs").exists()

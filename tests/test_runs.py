@@ -1,0 +1,312 @@
+"""A run's life: starting, stopping, resuming, and what must not be lost on the way."""
+
+import json
+import os
+import resource
+import shlex
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import (
+    NO_DROPOUT,
+    assert_same_run,
+    bgnmt,
+    finish,
+    last_state,
+    metrics,
+    on_ranks,
+    options,
+    pairs_of,
+    refusal,
+    sample_corpus,
+    start,
+    start_ranks,
+    wait_for,
+    write_lines,
+)
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from bgnmt import Translator
+from bgnmt.model.folder import ModelFolder
+from bgnmt.training import lock
+from bgnmt.training.run import Run
+
+ENDLESS = options({"train.steps": 10**6, "train.validate_every": 10**6})
+
+
+@pytest.fixture(scope="module")
+def whole(data, tmp_path_factory):
+    """An uninterrupted run, with dropout, into its second epoch."""
+    run = tmp_path_factory.mktemp("whole") / "run"
+    bgnmt("train", "--data", data, "--run", run)
+    return run
+
+
+@pytest.fixture
+def train(data):
+    return ["train", "--data", data, "--run", "run"]
+
+
+def wait_until_training():
+    wait_for(
+        lambda: Path("run/metrics.jsonl").exists() and Path("run/metrics.jsonl").stat().st_size
+    )
+
+
+def test_stopping_and_resuming_changes_nothing(train, whole):
+    for step in (1, 7, 16):
+        assert f"Saved at step {step}" in bgnmt(*train, "--stop-after", step).stderr
+    assert "from step 16" in bgnmt("train", "--run", "run").stderr
+    assert_same_run("run", whole)
+    assert last_state("run").model_dump(exclude={"seconds"}) == last_state(whole).model_dump(
+        exclude={"seconds"}
+    )
+    assert ModelFolder(Path("run")).config == ModelFolder(whole).config
+    losses = {record["step"]: record["loss"] for record in metrics("run")}
+    assert all(losses[record["step"]] == record["loss"] for record in metrics(whole))
+    assert "already finished" in bgnmt(*train).stderr
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_resuming_on_other_ranks_and_stages(data, optimizer):
+    command = ["--data", data, *NO_DROPOUT, "--set", f"train.optimizer={optimizer}", "--run"]
+    bgnmt("train", *command, "whole")
+    on_ranks(2, *command, "run", "--stop-after", 4)
+    on_ranks(3, *command, "run", "--stop-after", 9, "--deepspeed_config", "zero3")
+    on_ranks(3, *command, "run", "--stop-after", 14, "--deepspeed_config", "zero1")
+    bgnmt("train", *command, "run")
+    assert_same_run("run", "whole", tolerance=2e-4)
+    assert metrics("run")[-1]["lr"] == metrics("whole")[-1]["lr"]
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "momentum.safetensors", "state.json"])
+def test_a_damaged_checkpoint_is_passed_over(train, whole, name):
+    bgnmt(*train, "--stop-after", 13)
+    path = Path("run/checkpoints/step-00000013", name)
+    content = bytearray(path.read_bytes())
+    content[content.index(b'"step": 13') + 9 if name == "state.json" else -5] ^= 1
+    path.write_bytes(content)
+    with Path("run/metrics.jsonl").open("a") as file:
+        file.write('{"step": 14, "lo')
+    log = bgnmt(*train).stderr
+    assert "step 13 is damaged" in log and "from step 10" in log
+    assert_same_run("run", whole)
+    steps = [
+        event.step for event in EventAccumulator("run/tensorboard").Reload().Scalars("train/loss")
+    ]
+    assert steps == [r["step"] for r in metrics("run")] == [r["step"] for r in metrics(whole)]
+
+
+def test_a_run_never_starts_afresh_in_silence(train):
+    bgnmt(*train, "--stop-after", 3)
+    Path("run/checkpoints/step-00000003/weights.safetensors").unlink()
+    assert "Every checkpoint" in refusal(*train)
+    shutil.rmtree("run/checkpoints")
+    assert "lost its checkpoints" in refusal(*train)
+
+
+def test_a_kill_during_a_save(train, whole):
+    process = start("bgnmt", *train, "--set", "train.save_minutes=1e-9")
+    folder, deadline = Path("run/checkpoints"), time.monotonic() + 120
+    while not (folder.joinpath("step-00000002").exists() and any(folder.glob(".*.draft"))):
+        assert time.monotonic() < deadline and process.poll() is None
+    process.kill()
+    process.communicate()
+    assert "Resuming" in bgnmt(*train).stderr
+    assert_same_run("run", whole)
+    assert not list(Path("run").rglob("*.draft"))
+    assert len(Run(Path("run")).checkpoints.steps()) == 5
+
+
+def test_a_full_disk_during_a_save(train, whole):
+    bgnmt(*train, "--stop-after", 6)
+    full = start(
+        "bgnmt", *train, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000,) * 2)
+    )
+    _, log = finish(full, status=1)
+    assert "Cannot write to run" in log and "Traceback" not in log
+    assert "from step 6" in bgnmt(*train).stderr
+    assert_same_run("run", whole)
+
+
+def test_other_settings_or_data_are_refused_and_moved_data_is_not(train, data, whole):
+    bgnmt(*train, "--stop-after", 3)
+    assert "train.seed is 1, not 2" in refusal(*train, "--set", "train.seed=2")
+    assert "--extend" in refusal(*train, "--set", "train.steps=30")
+    assert "other data" in refusal("train", "--sample", "--run", "run")
+    shutil.copytree(data, "moved")
+    bgnmt(*train, "--data", "moved", "--set", "train.log_every=3", "--set", "decode.beam=2")
+    assert_same_run("run", whole)
+    assert ModelFolder(Path("run")).recipe.decode.beam == 2
+
+
+def test_other_data_settings_are_refused_with_a_command_that_works(data):
+    shutil.copytree(data, "mine")
+    command = ["train", "--recipe", "tiny", "--set", "data.context=32", "--stop-after", 1]
+    message = refusal(*command, "--data", "mine")
+    assert "data.context is 64, not 32" in message
+    bgnmt(*shlex.split(message.splitlines()[-1])[1:])
+    bgnmt(*command, "--data", "mine-2")
+    assert "no prepared data in absent" in refusal("train", "--data", "absent")
+
+
+def test_a_requeued_job_keeps_the_runs_settings(train, data, whole, monkeypatch):
+    recipe = Path("mine.toml")
+    recipe.write_text(bgnmt("recipe", data).stdout)
+    bgnmt(*train, "--recipe", recipe, "--stop-after", 4)
+    recipe.write_text(recipe.read_text().replace("seed = 1", "seed = 2"))
+    assert "train.seed" in refusal(*train, "--recipe", recipe)
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    bgnmt(*train, "--recipe", recipe)
+    assert_same_run("run", whole)
+
+
+def test_early_stopping_and_extending(train):
+    frozen = options({"train.learning_rate": 1e-30, "train.muon_learning_rate": 1e-30})
+    command = [*train, *frozen, "--set", "train.patience=2"]
+    bgnmt(*command, "--stop-after", 12)
+    assert "Finished early at step 15" in bgnmt(*command).stderr
+    assert "already finished" in bgnmt(*command).stderr
+    log = bgnmt(*command, "--extend", "--set", "train.steps=40").stderr
+    assert "from step 15" in log and "Finished early at step 25" in log
+    assert ModelFolder(Path("run")).config.origin.step == 5
+    assert "already finished" in bgnmt(*command, "--extend", "--set", "train.steps=40").stderr
+
+
+def test_an_extended_run_equals_one_that_was_long_from_the_start(train, data):
+    """While the rate still warms up, the length of the run does not enter into it."""
+    warm = ["--set", "train.warmup=30"]
+    assert "Lower train.warmup" in bgnmt(*train, *warm, "--set", "train.steps=10").stderr
+    bgnmt(*train, "--extend", "--set", "train.steps=20")
+    bgnmt("train", "--data", data, "--run", "long", *warm)
+    assert_same_run("run", "long")
+
+
+def test_fine_tuning(trained, data):
+    assert "--tokenizer-from" in refusal("train", "--data", data, "--init-from", trained)
+    bgnmt("prepare", "--train", *sample_corpus("new", 100, "test"), "--tokenizer-from", trained)
+    tune = ["train", "--init-from", trained]
+    assert "model.layers is 2, not 3" in refusal(*tune, "--set", "model.layers=3")
+    bgnmt(*tune, "--stop-after", 1)
+    start_weights = Run(Path("runs/tiny-tuned")).checkpoints.tensors(1, "weights")
+    torch.testing.assert_close(start_weights, ModelFolder(trained).weights(), atol=0, rtol=0)
+    bgnmt(*tune)
+    model = ModelFolder(Path("runs/tiny-tuned"))
+    assert model.config.origin.validation["bleu"] > 90
+    assert model.count_seen([pairs_of(split)[0][0] for split in ("train", "dev")]) == 1
+
+
+def test_consolidating(whole):
+    bgnmt("consolidate", whole, "--out", "best")
+    assert ModelFolder(Path("best")).config == ModelFolder(whole).config
+    bgnmt("consolidate", whole, "--out", "mean", "--average", 2)
+    a, b = (Run(whole).checkpoints.tensors(step, "weights") for step in (15, 20))
+    torch.testing.assert_close(
+        ModelFolder(Path("mean")).weights(), {n: (a[n] + b[n]) / 2 for n in a}
+    )
+    assert len(Translator.load("mean").translate(["Да."])) == 1
+    assert "[5, 10, 15, 20]" in refusal("consolidate", whole, "--out", "x", "--step", 7)
+    assert "holds other files" in refusal("consolidate", whole, "--out", "best")
+
+
+def test_a_folder_of_other_things_is_no_run(train):
+    Path("run").mkdir()
+    write_lines("run/thesis.tex", ["mine"])
+    assert "thesis.tex" in refusal(*train)
+    assert os.listdir("run") == ["thesis.tex"]  # noqa: PTH208
+
+
+def test_a_dry_run_writes_nothing(train):
+    out = bgnmt(*train, "--dry-run").stdout
+    assert all(label in out for label in ("Data:", "Run: run, new", "Updates: 20 ", "Disk:"))
+    assert not list(Path().iterdir())
+
+
+def test_gpus_that_cannot_be_used_are_an_error(train, monkeypatch):
+    monkeypatch.delenv("DS_ACCELERATOR", raising=False)
+    monkeypatch.setenv("SLURM_JOB_GPUS", "0")
+    assert "--device cpu" in refusal(*train)
+    bgnmt(*train, "--device", "cpu", "--stop-after", 1)
+
+
+def test_out_of_memory_names_the_setting_to_lower(train):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2)
+
+    huge = {
+        "train.batch_tokens": 2**16,
+        "train.micro_batch_tokens": 2**16,
+        "model.feed_forward": 2**13,
+    }
+    _, log = finish(start("bgnmt", *train, *options(huge), preexec_fn=limit), status=1)
+    assert "--set train.micro_batch_tokens=32768" in log and "Traceback" not in log
+
+
+def test_a_second_job_is_refused(train):
+    first = start("bgnmt", *train, *ENDLESS)
+    try:
+        wait_until_training()
+        assert f"in use by process {first.pid}" in refusal(*train)
+    finally:
+        first.terminate()
+        finish(first, status=75)
+
+
+def test_a_dead_jobs_lock_from_another_node_does_not_block(train, monkeypatch):
+    bgnmt(*train, "--stop-after", 1)
+    Path("run/lock").write_text(
+        json.dumps({"host": "elsewhere", "pid": 1, "job": "7", "restart": None})
+    )
+    monkeypatch.setattr(lock, "DEAD_AFTER_SECONDS", 0.5)
+    assert "from step 1" in bgnmt(*train, "--stop-after", 2).stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_to_one_rank_makes_all_save_and_leave(train, number):
+    ranks = start_ranks(2, *train[1:], *ENDLESS)
+    wait_until_training()
+    ranks[1].send_signal(number)
+    logs = [finish(rank, status=75, timeout=60)[1] for rank in ranks]
+    assert f"Saved at step {last_state('run').step} " in logs[0]
+    assert last_state("run").step == metrics("run")[-1]["step"]
+
+
+def test_the_job_ends_when_a_rank_dies(train):
+    ranks = start_ranks(2, *train[1:], *ENDLESS)
+    wait_until_training()
+    ranks[1].kill()
+    for rank in ranks:
+        finish(rank, status=None, timeout=30)
+        assert rank.returncode != 0
+
+
+def test_a_mistake_is_told_once(train):
+    ranks = start_ranks(2, *train[1:], "--set", "train.sede=1")
+    logs = "".join(finish(rank, status=1)[1] for rank in ranks)
+    assert logs.count("Did you mean train.seed?") == 1 and "Traceback" not in logs
+
+
+def test_a_resumed_run_keeps_a_better_model_and_the_users_files_in_it(train):
+    bgnmt(*train, "--stop-after", 5)
+    write_lines("run/model/notes.txt", ["mine"])
+    bgnmt(*train, "--stop-after", 10)
+    assert Path("run/model-before-10-notes.txt").read_text() == "mine\n"
+    best = ModelFolder(Path("run")).config
+    Run(Path("run")).offer_best_model({}, 8, "raw", best.origin.validation | {"bleu": -1})
+    assert ModelFolder(Path("run")).config == best
+
+
+def test_a_requeued_job_still_extends_its_run(train, data, monkeypatch):
+    bgnmt(*train, "--set", "train.steps=3")
+    Path("longer.toml").write_text(bgnmt("recipe", data, "--set", "train.steps=4").stdout)
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert "Finished 4 updates" in bgnmt(*train, "--extend", "--recipe", "longer.toml").stderr
+
+
+def test_a_missing_compiler_is_explained(train):
+    process = start("bgnmt", *train, "--set", "train.compile=true", env={"CXX": "/no/compiler"})
+    assert "--set train.compile=false" in finish(process, status=1)[1].splitlines()[-1]

@@ -1,0 +1,146 @@
+import os
+import time
+from pathlib import Path
+
+import pytest
+from cluster import running_cluster, why_unavailable
+from helpers import (
+    ENVIRONMENT,
+    MICRO,
+    REPO,
+    assert_same_run,
+    last_state,
+    on_ranks,
+    options,
+    sample_corpus,
+    wait_for,
+)
+
+pytestmark = pytest.mark.skipif(why_unavailable() is not None, reason=str(why_unavailable()))
+
+SLURM = REPO / "slurm"
+ONE_EACH = ["--ntasks-per-node=1", "--gres=gpu:1"]
+ENDLESS = options({"train.steps": 10**6, "train.validate_every": 10**6})
+
+
+@pytest.fixture(scope="module")
+def whole_cluster():
+    with running_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(whole_cluster, monkeypatch):
+    monkeypatch.setenv("PATH", ENVIRONMENT["PATH"])
+    monkeypatch.setenv("DS_ACCELERATOR", "cpu")  # the cluster's GPUs are only names
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    yield whole_cluster
+    whole_cluster.run("scancel", "--user=root")
+    wait_for(lambda: not whole_cluster.run("squeue", "-h"))
+
+
+def log_of(job):
+    path = Path(f"bgnmt-{job}.out")
+    return path.read_text() if path.exists() else ""
+
+
+def wait_until_training(job):
+    path = Path("run/metrics.jsonl")
+    wait_for(lambda: (path.exists() and path.read_text().count("\n") > 2) or "Error" in log_of(job))
+    assert "Error" not in log_of(job), log_of(job)
+
+
+def restart_when_requeued(cluster, job):
+    wait_for(lambda: cluster.field(job, "JobState") == "PENDING", 60)
+    time.sleep(2)  # a node refuses a job that restarts within the second in which it ended
+    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+
+def test_eight_ranks_on_one_node(cluster):
+    Path("slurm").symlink_to(SLURM)
+    job = cluster.submit(
+        "slurm/train_8gpu.sh", *options({"train.steps": 8, "train.validate_every": 8})
+    )
+    assert cluster.wait(job) == "COMPLETED", log_of(job)
+    assert "on 8 CPU rank(s)" in log_of(job)
+    assert Path("runs/sample/model/model.safetensors").exists()
+
+
+def test_a_signalled_job_on_two_nodes_requeues_and_ends_as_an_uninterrupted_one(cluster, data):
+    command = ["--data", data, *options({"train.steps": 150, "train.validate_every": 50})]
+    job = cluster.submit(*ONE_EACH, SLURM / "train_multinode.sh", *command, "--run", "run")
+    wait_until_training(job)
+    assert cluster.field(job, "NodeList") == "node[1-2]"
+    cluster.run("scancel", "--signal=USR1", job)
+    restart_when_requeued(cluster, job)
+    assert 0 < last_state("run").step < 150
+    assert cluster.wait(job) == "COMPLETED", log_of(job)
+    assert "Resuming run" in log_of(job)
+    on_ranks(2, *command, "--run", "whole")
+    assert_same_run("run", "whole")
+
+
+@pytest.mark.parametrize("partition", ["main", "scavenger"])
+def test_a_preempted_job_saves_and_comes_back(cluster, data, partition):
+    """The first partition requeues the jobs that it preempts, and the second cancels them."""
+    command = [SLURM / "train_multinode.sh", "--data", data, "--run", "run", *ENDLESS]
+    job = cluster.submit(f"--partition={partition}", *ONE_EACH, *command)
+    wait_until_training(job)
+    cluster.submit("--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
+    restart_when_requeued(cluster, job)
+    saved = last_state("run").step
+    wait_for(lambda: f"Resuming run from step {saved}." in log_of(job))
+    cluster.run("scancel", job)
+    assert cluster.wait(job, 60) == "CANCELLED"
+
+
+def test_a_job_that_meets_its_time_limit_saves_and_requeues(cluster, data):
+    command = [SLURM / "train_8gpu.sh", "--data", data, "--run", "run", *ENDLESS]
+    job = cluster.submit(
+        "--time=3", *ONE_EACH, *command
+    )  # within the script's notice from the start
+    wait_for(lambda: "Requeueing" in log_of(job))
+    wait_for(lambda: cluster.field(job, "JobState") == "PENDING")
+
+
+def test_a_job_on_another_node_is_refused_and_scancel_is_final(cluster, data):
+    command = [SLURM / "train_8gpu.sh", "--data", data, "--run", "run", *ENDLESS]
+    first = cluster.submit("--nodelist=node1", *ONE_EACH, *command)
+    wait_until_training(first)
+    second = cluster.submit("--nodelist=node2", *ONE_EACH, *command)
+    assert cluster.wait(second) == "FAILED"
+    assert f"on node1, Slurm job {first}" in log_of(second)
+    cluster.run("scancel", first)
+    assert cluster.wait(first, 60) == "CANCELLED"
+    assert f"Saved at step {last_state('run').step} " in log_of(first)
+
+
+def test_unusable_gpus_fail_the_job(cluster, data):
+    del os.environ["DS_ACCELERATOR"]
+    job = cluster.submit(*ONE_EACH, SLURM / "train_8gpu.sh", "--data", data)
+    assert cluster.wait(job) == "FAILED"
+    assert "GPUs were asked for" in log_of(job)
+
+
+def test_preparing_sweeping_and_evaluating(cluster):
+    train, test = sample_corpus("my $text", 100), sample_corpus("test", 4, "test")
+    preparing = cluster.submit(SLURM / "prepare.sh", "--train", *train, "--recipe", "tiny")
+    Path("two.toml").write_text("[variants]\na = {}\nb = { model.tied = false }\n")
+    command = ["two.toml", "--train", *train, "--test", *test, *options(MICRO)]
+    sweeping = cluster.submit("--array=1-2", SLURM / "sweep.sh", *command)
+    assert cluster.wait(preparing) == cluster.wait(sweeping) == "COMPLETED"
+    assert Path("data/prepared/manifest.json").exists()
+    assert Path("runs/sweep-two/results.md").read_text().count(" ± ") == 2
+
+    command = [
+        "runs/sweep-two/a/run",
+        "--source",
+        test[0],
+        "--reference",
+        test[1],
+        "--device",
+        "cpu",
+    ]
+    evaluating = cluster.submit(SLURM / "evaluate.sh", *command)
+    assert cluster.wait(evaluating) == "COMPLETED"
+    assert "BLEU " in log_of(evaluating)

@@ -1,0 +1,81 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import refusal
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bgnmt.data.packing import pack
+from bgnmt.data.prepared import Prepared
+from bgnmt.data.stream import Split, Stream
+from bgnmt.errors import UserError
+
+
+@given(st.lists(st.integers(3, 32), min_size=1, max_size=200), st.sampled_from([1, 8]))
+def test_packing_places_each_pair_once(lengths, multiple):
+    rows = pack(lengths, 32, multiple)
+    assert sorted(pair for row in rows for pair in row) == list(range(len(lengths)))
+    assert max(sum(lengths[pair] for pair in row) for row in rows) <= 32
+    assert len(rows) % multiple == 0
+    assert all(rows) or len(lengths) < len(rows)
+
+
+def test_packing_fills_the_rows():
+    lengths = np.random.default_rng(0).gamma(4, 15, 5000).clip(5, 256).astype(int)
+    assert lengths.sum() / (256 * len(pack(lengths.tolist(), 256))) > 0.99
+
+
+@given(st.integers(0, 2**32), st.integers(0, 10**6))
+def test_each_epoch_has_every_row_once_in_an_order_of_its_own(data, seed, epoch):
+    prepared = Prepared(data)
+    size = prepared.manifest.rows
+    assert len({shard.blocks for shard in prepared.manifest.shards}) > 1
+    first = Stream(prepared, 0).rows(0, size).tolist()
+    later = Stream(prepared, seed).rows(epoch * size, (epoch + 1) * size).tolist()
+    assert sorted(first) == sorted(later)
+    assert len(set(map(tuple, later))) == size
+    assert first != Stream(prepared, 0).rows(size, 2 * size).tolist()
+
+
+@given(st.integers(1, 90), st.integers(1, 9), st.integers(1, 9), st.integers(0, 1000))
+def test_an_update_does_not_depend_on_how_it_is_dealt(data, rows, ranks, micro_rows, update):
+    stream, split = Stream(Prepared(data), 1), Split(rows, ranks, micro_rows)
+    dealt = np.concatenate([stream.micro_batches(update, split, rank) for rank in range(ranks)])
+    assert dealt.shape[1] <= micro_rows
+    assert np.array_equal(
+        dealt[dealt.any(axis=-1)], stream.rows(update * rows, (update + 1) * rows)
+    )
+
+
+def test_a_rank_reads_only_its_share(data):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    stream, split = Stream(Prepared(data), 1), Split(512, 64, 8)
+    stream.micro_batches(0, split, 0)
+    before = bytes_read()
+    for update in range(50):
+        stream.micro_batches(update, split, 0)
+    whole = 50 * 64 * stream.data.manifest.shards[0].stride
+    assert (bytes_read() - before) / whole == pytest.approx(1 / 64, rel=0.05)
+
+
+@pytest.mark.parametrize("offset", [3, 125, 150, 520, 700, 2048 + 10])
+def test_an_altered_shard_is_named(data, offset):
+    shard = Path(shutil.copytree(data, "copy"), "train-000001.tar")
+    content = bytearray(shard.read_bytes())
+    content[offset] ^= 1
+    shard.write_bytes(content)
+    with pytest.raises(UserError, match=r"train-000001\.tar"):
+        Stream(Prepared(Path("copy")), 1).rows(0, 200)
+    assert "train-000001.tar" in refusal("train", "--data", "copy", "--dry-run")
+    assert "train-000001.tar" in refusal("train", "--data", "copy")
+
+
+def test_a_cut_shard_is_named_before_training_starts(data):
+    shard = Path(shutil.copytree(data, "copy"), "train-000002.tar")
+    shard.write_bytes(shard.read_bytes()[:2048])
+    assert "train-000002.tar" in refusal("train", "--data", "copy")
+    assert not Path("runs").exists()

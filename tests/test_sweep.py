@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import pytest
+from helpers import MICRO, bgnmt, options, refusal, sample_corpus
+
+from bgnmt.sweep import Result, read_variants
+
+REDUCED = options(MICRO | {"train.steps": 5, "decode.beam": 1})
+
+
+@pytest.fixture
+def texts():
+    train, dev, test = (
+        sample_corpus(s, n, s) for s, n in [("train", 150), ("dev", 3), ("test", 4)]
+    )
+    return ["--train", *train, "--valid", *dev, "--test", *test, "--out", "out"]
+
+
+@pytest.mark.parametrize(("name", "count"), [("baseline", 9), ("architectures", 4)])
+def test_the_shipped_sweeps_run_through(texts, name, count):
+    table = bgnmt("sweep", name, *texts, *REDUCED).stdout
+    assert table.count(" ± ") == count == len(read_variants(name, {}).settings)
+    assert Path("out/results.md").read_text() == table
+    assert Path("out/results.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_sweep_resumes_and_refuses_an_edited_variant(texts):
+    file = Path("mine.toml")
+    file.write_text("[variants.tied]\n[variants.untied]\nmodel.tied = false\n")
+    command = ["sweep", file, *texts, *REDUCED]
+    assert "Not finished: `tied`" in bgnmt(*command, "--only", 2).stdout
+    result = bgnmt(*command)
+    assert result.stderr.count("already finished") == 1
+    tied, untied = (Result.read(Path("out", name, "result.json")) for name in ("tied", "untied"))
+    assert untied.parameters - tied.parameters == 500 * 20
+
+    file.write_text(file.read_text() + "model.bias = true\n")
+    result = bgnmt(*command, fails=True)
+    assert "model.bias is False, not True" in result.stderr
+    assert "Not finished: `untied`" in result.stdout
+
+
+def test_a_mistake_in_any_variant_is_found_first(texts):
+    Path("mine.toml").write_text("[variants.a]\n[variants.b]\nmodel.tide = false\n")
+    assert "Did you mean model.tied?" in refusal("sweep", "mine.toml", *texts)
+    Path("mine.toml").write_text('[variants."../a"]\n')
+    assert "named in letters" in refusal("sweep", "mine.toml", *texts)
+    assert not Path("out").exists()

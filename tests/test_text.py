@@ -1,0 +1,104 @@
+from collections import Counter
+
+import pytest
+from helpers import pairs_of
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bgnmt.text.cleaning import normalize
+from bgnmt.text.scripts import romanize
+from bgnmt.text.sentences import halve, split_sentences
+from bgnmt.text.tokenizers import SPECIALS, UNK, SubwordTokenizer, WordTokenizer
+
+COUNTS = Counter(" ".join(" ".join(pair) for pair in pairs_of("train")).split())
+SUBWORD = {kind: SubwordTokenizer.learn(COUNTS, kind, 400) for kind in ("bpe", "unigram")}
+
+
+@pytest.mark.parametrize("kind", SUBWORD)
+@pytest.mark.parametrize(
+    "text", ["№ 5, „кавички“, m², ѝ 🙂 👩‍💻", "a <sep> b </s> <unk> <s><pad><bt>"]
+)
+def test_subwords_keep_odd_text_and_never_become_markers(kind, text):
+    tokens = SUBWORD[kind].encode(normalize(text))
+    assert min(tokens) >= len(SPECIALS)
+    assert SUBWORD[kind].decode(tokens) == text
+
+
+@pytest.mark.parametrize("kind", SUBWORD)
+@given(st.text().map(normalize))
+def test_subwords_round_trip(kind, text):
+    assert SUBWORD[kind].decode(SUBWORD[kind].encode(text)) == text
+
+
+@given(
+    st.text().map(normalize).filter(bool)
+    | st.just('"It\'s (not) 1,000.5 e-mails" - <unk> said: so?')
+)
+def test_known_words_round_trip(text):
+    tokenizer = WordTokenizer.learn(Counter(text.split()), 1)
+    tokens = tokenizer.encode(text)
+    assert min(tokens) >= len(SPECIALS)
+    assert tokenizer.decode(tokens) == text
+
+
+def test_the_threshold_counts_a_word_apart_from_its_punctuation():
+    tokenizer = WordTokenizer.learn(Counter({"dog": 1, "dog,": 1, "cat": 1}), 2)
+    assert tokenizer.words[len(SPECIALS) :] == ["dog"]
+    assert tokenizer.encode("cat") == [UNK]
+
+
+def test_unknown_names_and_numbers_come_from_the_source():
+    tokenizer = WordTokenizer.learn(Counter("Mr paid euros. днес плати евро.".split()), 1)  # noqa: SIM905
+    tokens = tokenizer.encode("Mr X paid Y Z euros.")
+    source = "Днес Щерев плати 2750 бързо евро."
+    assert tokenizer.decode(tokens, source, "en") == "Mr Shterev paid 2750 euros."
+    assert tokenizer.decode(tokens) == "Mr paid euros."
+
+
+def test_a_byte_piece_cannot_break_a_line():
+    tokenizer = SUBWORD["bpe"]
+    newline = tokenizer.processor.piece_to_id("<0x0A>")
+    assert tokenizer.decode([*tokenizer.encode("a"), newline, *tokenizer.encode("b")]) == "a b"
+
+
+def test_romanization():
+    assert list(map(romanize, ["София", "Жечев", "ЮНЕСКО", "B2"])) == [
+        "Sofia",
+        "Zhechev",
+        "YUNESKO",
+        "B2",
+    ]
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["Да.", "Не!", "Може би?", "„Добре.“", "Край"],
+        ["Съгласно чл. 5 и проф. Петров, т.е. И. Иванов, това е така."],
+        ["Беше през 2009 г.", "След това спря."],
+        ["Mr. Smith met J. Doe in the U.S. Senate.", "He left."],
+        ["1. Откриване на заседанието"],
+    ],
+)
+def test_sentence_splitting(sentences):
+    assert split_sentences(" ".join(sentences)) == sentences
+
+
+@given(st.text('Аб .,!-"', min_size=2).map(normalize).filter(lambda text: len(text) > 1))
+def test_splitting_loses_nothing(text):
+    assert " ".join(split_sentences(text)) == text
+    halves = halve(text)
+    assert all(halves)
+    assert "".join(halves).replace(" ", "") == text.replace(" ", "")
+
+
+def test_the_sample_is_distinct_and_grammatical():
+    pairs = dict(pair for split in ("train", "dev", "test") for pair in pairs_of(split))
+    assert len(pairs) == len(set(pairs.values())) == 6500
+    for bg, en in pairs.items():
+        assert (" ли " in bg) == en.endswith("?")
+        assert (" не " in bg or " няма да " in bg) == (" not " in en)
+        assert (" ще " in bg or " няма да " in bg) == ("will " in en.lower())
+        assert ("големия " in bg or "голямата" in bg or "голямото" in bg or "големите" in bg) == (
+            "the big" in en
+        )
