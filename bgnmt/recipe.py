@@ -191,11 +191,13 @@ def load_settings(recipe: str) -> Settings:
             f"There is no recipe or file {recipe}. Built in are: {', '.join(built_in_recipes())}."
         )
     changes = flatten(read_toml(path))
+    if not changes:
+        raise UserError(f"{path} has no settings. `bgnmt recipe` prints a file to start from.")
     if recipe == "default":
         return changes
     base = changes.pop("base", "default")
     if base not in built_in_recipes():
-        raise UserError(f"{path}: base must be one of {', '.join(built_in_recipes())}.")
+        raise UserError(f"{path}: base is {base!r}, not one of {', '.join(built_in_recipes())}.")
     return overlay(load_settings(base), changes)
 
 

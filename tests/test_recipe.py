@@ -60,6 +60,8 @@ def test_recipe_files_as_windows_saves_them():
     assert "Save it as UTF-8" in refusal("recipe", "r.toml")
     Path("r.toml").write_text("[model]\nactivation = “gelu”\n")
     assert "line 2" in refusal("recipe", "r.toml")
+    Path("r.toml").write_text("")
+    assert "no settings" in refusal("recipe", "r.toml")
 
 
 @pytest.mark.parametrize(

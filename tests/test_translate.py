@@ -169,3 +169,8 @@ def test_a_damaged_or_newer_model_is_refused(trained):
 def test_one_string_is_not_taken_for_lines(translator):
     with pytest.raises(TypeError):
         translator.translate("Да.")
+
+
+def test_lines_without_words_are_kept_as_they_are(translator):
+    lines = ["* * *", "- 12 -", "🙂", f"\x1b[32m{SOURCES[0]}\x1b[0m"]
+    assert translator.translate(lines) == [*lines[:3], TARGETS[0]]

@@ -53,8 +53,8 @@ def recipe(name: str, assignments: tuple[str, ...]) -> None:
     is_folder = name not in built_in_recipes() and Path(name).is_dir()
     settings = stored_settings(Path(name)) if is_folder else load_settings(name)
     settings = overlay(settings, parse_assignments(assignments))
-    Recipe.resolve(settings)
-    click.echo(as_toml(settings))
+    automatic = {key: value for key, value in settings.items() if value == "auto"}
+    click.echo(as_toml(Recipe.resolve(settings).settings() | automatic))
 
 
 @click.command(cls=Command)

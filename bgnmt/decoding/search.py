@@ -30,7 +30,7 @@ class Sampling(NamedTuple):
 
 
 def score(log_probability: float, length: int, length_penalty: float) -> float:
-    return log_probability / length**length_penalty
+    return log_probability / max(1, length) ** length_penalty
 
 
 def length_limit(source_tokens: int, context: int) -> int:

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -22,7 +22,7 @@ from bgnmt.model.transformer import Transformer
 from bgnmt.recipe import Recipe
 from bgnmt.text.cleaning import fingerprint, normalize
 from bgnmt.text.reading import MAX_LINE_BYTES
-from bgnmt.text.sentences import halve, split_sentences
+from bgnmt.text.sentences import halve, needs_no_translation, split_sentences
 from bgnmt.text.tokenizers import BOS, Tokenizer
 
 log = logging.getLogger(__name__)
@@ -143,7 +143,7 @@ class Translator:
             temperature=temperature,
             seed=seed,
         )
-        groups = [split_sentences(line) for line in _normalized(lines)]
+        groups = [split_sentences(line) or [""] for line in _normalized(lines)]
         if not temperature:
             return self._translate_groups(groups, options)
         seeds = (fingerprint(f"{seed} {draw}") for draw in range(n))
@@ -168,14 +168,11 @@ class Translator:
     ) -> list[list[Translation]]:
         """Translate groups of pieces, and join the translations within each group."""
         pieces = list(dict.fromkeys(piece for group in groups for piece in group))
-        done = self._translate_pieces(pieces, options) if pieces else {}
-        blank = [Translation("", 0.0, 0.0, 0, True)]
-        return [
-            reduce(lambda a, b: _join(a, b, options), map(done.__getitem__, group))
-            if group
-            else blank
-            for group in groups
-        ]
+        done = {p: [Translation(p, 0.0, 0.0, 0, True)] for p in pieces if needs_no_translation(p)}
+        if rest := [piece for piece in pieces if piece not in done]:
+            done |= self._translate_pieces(rest, options)
+        join = partial(_join, options=options)
+        return [reduce(join, [done[piece] for piece in group]) for group in groups]
 
     def _translate_pieces(
         self, pieces: list[str], options: _Options

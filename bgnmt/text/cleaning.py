@@ -9,7 +9,7 @@ from bgnmt.recipe import DataSettings
 # Control characters, soft hyphens, zero-width spaces, direction marks and byte order marks.
 # The zero-width joiners stay: emoji and some scripts are spelt with them.
 INVISIBLE = "\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff"
-_INVISIBLE = re.compile(f"[{INVISIBLE}]")
+_INVISIBLE = re.compile(f"\x1b\\[[0-9;]*m|[{INVISIBLE}]")  # and a terminal's colour codes
 _WORD = re.compile(r"\w+")
 
 LOPSIDED_SLACK = 10  # characters, since the lengths of very short sentences vary freely

@@ -39,8 +39,13 @@ class TextFile:
                     line = raw.rstrip("\r\n")
                     # Undecodable bytes arrive as lone surrogates, which this refuses.
                     size = len(line.encode())
-                    if "\0" in line or not (is_utf8 or self._plausible(line)):
+                    if not (is_utf8 or self._plausible(line)):
                         raise UnicodeError
+                    if "\0" in line:
+                        raise UserError(
+                            f"{self}, line {number}: a NUL character. Either the file is damaged, "
+                            "or it is UTF-16 and needs --encoding utf-16-le."
+                        )
                     if number == 1:
                         line = line.removeprefix("\ufeff")
                         self._refuse_carriage_returns(line, ended=raw.endswith("\n"))

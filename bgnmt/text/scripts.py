@@ -38,8 +38,9 @@ def refuse_swapped(pairs: Sequence[Sequence[str]], source: str, target: str, nam
     if None not in expected and found != expected and found == expected[::-1]:
         raise UserError(
             f"The sides of {name} look swapped: the {source} side is in {found[0]} letters and the "
-            f"{target} side in {found[1]}. Give the {source} text first. (For the other direction, "
-            f"prepare with --set data.source={target} --set data.target={source}.)"
+            f"{target} side in {found[1]}. Give the {source} text first, in a table by --columns. "
+            "(For the other direction, prepare with "
+            f"--set data.source={target} --set data.target={source}.)"
         )
 
 
