@@ -20,6 +20,8 @@ from bgnmt.model.linear import Linear
 from bgnmt.model.transformer import Transformer
 from bgnmt.text.tokenizers import PAD
 
+CPU_READING_TOKENS = 512  # sources are read in parts that fit the processor's cache
+
 
 class Network:
     """A model with its decoder's layers laid out for search."""
@@ -34,10 +36,10 @@ class Network:
 
 
 class LayerCache:
-    def __init__(self, slots: Tensor, source: tuple[Tensor, ...] = ()) -> None:
+    def __init__(self, slots: Tensor, used: int) -> None:
         self.slots = slots  # [2, B, H, C, d]: keys, then values
-        self.source = source
-        self.used = 0
+        self.used = used
+        self.source: tuple[Tensor, ...] = ()
 
     def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         start, self.used = self.used, self.used + keys.shape[2]
@@ -59,32 +61,40 @@ class Decoder:
     ) -> None:
         self.network, self.model = network, network.model
         settings, like = self.model.settings, self.model.embedding
-        source, lengths = _pad(sources, settings.causal, like.device)
-        count, longest = source.ids.shape
+        lengths = torch.tensor([[len(source)] for source in sources], device=like.device)
+        longest = max(map(len, sources))
         prefix = 0 if self.model.encoder else longest
-        slots = (
-            -(-(prefix + steps * beam) // 16) * 16
-        )  # a GPU would copy a mask that is not aligned
-        shape = (2, count, settings.heads, slots, settings.width // settings.heads)
-        self.caches = [LayerCache(like.new_empty(shape)) for _ in network.layers]
+        slots = -(-(prefix + steps * beam) // 16) * 16  # a GPU copies a mask that is not aligned
+        shape = (2, len(sources), settings.heads, slots, settings.width // settings.heads)
+        self.caches = [LayerCache(like.new_empty(shape), prefix) for _ in network.layers]
         self.own_slot = torch.eye(beam, dtype=like.dtype, device=like.device).log()
 
         whole_source = torch.stack([torch.zeros_like(lengths), lengths], dim=-1)
         if self.model.encoder:
-            encoded = self.model.encode(source)
+            encoded = self.model.encode(_pad(sources, settings.causal, like.device))
             for layer, cache in zip(network.layers, self.caches, strict=True):
                 cache.source = tuple(x.contiguous() for x in layer.heads("cross_kv", encoded))
             self.source_mask: Tensor | None = interval_mask(whole_source, longest, like.dtype)
-            self.mask = like.new_empty(count, 1, beam, slots)
+            self.mask = like.new_empty(len(sources), 1, beam, slots)
             self.positions = torch.zeros_like(lengths)
         else:
-            x, view = self.model.read(source)
-            for layer, cache in zip(network.layers[:-1], self.caches, strict=False):
-                x = layer(x, view, cache)
-            network.layers[-1].remember(x, view, self.caches[-1])
+            size = max(1, CPU_READING_TOKENS // longest) if like.is_cpu else len(sources)
+            for first in range(0, len(sources), size):
+                self._read(sources[first : first + size], slice(first, first + size))
             self.source_mask = None
             self.mask = interval_mask(whole_source.expand(-1, beam, -1), slots, like.dtype)
             self.positions = lengths
+
+    def _read(self, sources: Sequence[list[int]], rows: slice) -> None:
+        """Put some of the sources into the caches."""
+        x, view = self.model.read(_pad(sources, self.model.settings.causal, self.own_slot.device))
+        for layer, cache in zip(self.network.layers, self.caches, strict=True):
+            part = LayerCache(cache.slots[:, rows], 0)
+            part.slots[:, :, :, x.shape[1] : cache.used] = 0  # a mask does not hide a stray NaN
+            if layer is self.network.layers[-1]:
+                layer.remember(x, view, part)
+            else:
+                x = layer(x, view, part)
 
     def step(self, tokens: Tensor) -> Tensor:
         """Read each beam's newest token, [B, K], and return the logits of the next, [B, K, V]."""
@@ -118,10 +128,10 @@ def shrink(rows: Tensor, stay: int, holes: Tensor, movers: Tensor) -> Tensor:
     return rows[:stay]
 
 
-def _pad(sources: Sequence[list[int]], causal: bool, device: torch.device) -> tuple[Tokens, Tensor]:
+def _pad(sources: Sequence[list[int]], causal: bool, device: torch.device) -> Tokens:
     longest = max(map(len, sources))
     ids = torch.tensor([s + [PAD] * (longest - len(s)) for s in sources], device=device)
     lengths = torch.tensor([[len(s)] for s in sources], device=device)
     positions = torch.arange(longest, device=device).expand_as(ids)
     end = positions + 1 if causal else lengths.expand_as(ids)
-    return Tokens(ids, positions, torch.stack([torch.zeros_like(end), end], dim=-1)), lengths
+    return Tokens(ids, positions, torch.stack([torch.zeros_like(end), end], dim=-1))

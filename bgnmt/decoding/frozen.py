@@ -28,7 +28,7 @@ class Int8Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         integers, scales = _quantize(x.flatten(0, -2))
-        y = (torch._int_mm(integers, self.weight) * self.scales).mul_(scales)
+        y = torch._int_mm(integers, self.weight).float().mul_(self.scales).mul_(scales)
         return (y if self.bias is None else y.add_(self.bias)).unflatten(0, x.shape[:-1])
 
 

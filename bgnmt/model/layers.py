@@ -23,6 +23,7 @@ from bgnmt.recipe import ModelSettings
 
 NORM_EPSILON = 1e-5
 POSITION_BASE = 10_000.0
+FEW_QUERIES = 8
 
 Function = Callable[[Tensor], Tensor]
 
@@ -83,6 +84,7 @@ class Layer:
         )
 
     def cross_attention(self, x: Tensor, view: View, cache: Cache | None) -> Tensor:
+        assert view.source_mask is not None
         (queries,) = self.heads("cross_q", x)
         keys, values = self.heads("cross_kv", view.source) if cache is None else cache.source
         return self.linear["cross_out"](attend(queries, keys, values, view.source_mask))
@@ -192,8 +194,14 @@ def without_cudnn_attention() -> Iterator[None]:
         yield
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    return F.scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2).flatten(2)
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    if queries.is_cpu and queries.dtype == torch.float32 and queries.shape[2] <= FEW_QUERIES:
+        # A step of search. The CPU's fused kernel is tiled for many queries, and slower here.
+        scores = (keys @ queries.mT).mT
+        mixed = torch.add(mask, scores, alpha=keys.shape[-1] ** -0.5).softmax(-1) @ values
+    else:
+        mixed = F.scaled_dot_product_attention(queries, keys, values, mask)
+    return mixed.transpose(1, 2).flatten(2)
 
 
 def interval_mask(intervals: Tensor, length: int, dtype: torch.dtype) -> Tensor:
