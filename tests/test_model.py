@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from helpers import SHAPES, random_model
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from bgnmt.data.batch import make_batch
 from bgnmt.data.packing import fill_rows, join_pair, pack
@@ -13,6 +14,7 @@ from bgnmt.model import loss
 from bgnmt.model.layers import View, dropout
 from bgnmt.model.linear import Linear
 from bgnmt.text.tokenizers import SEP
+from bgnmt.training.acceleration import accelerate
 
 RNG = np.random.default_rng(0)
 PAIRS = [
@@ -155,3 +157,17 @@ def test_the_whole_pass_compiles_as_one_graph(shape):
         atol=2e-4,
         rtol=1e-4,
     )
+
+
+def test_under_zero3_a_blocks_weights_can_be_freed_between_the_passes():
+    model, recipe = random_model("causal")
+    batch = batch_of(PAIRS, recipe)
+    _, expected = loss_and_gradients(copy.deepcopy(model), [batch])
+    accelerate(model, compiled=False, cuda_graphs=False, recompute=False, zero3=True)
+    total, _ = model(batch)
+    for weight in model.decoder.blocks.parameters():
+        gathered = StorageWeakRef(weight.untyped_storage())
+        weight.data = weight.data.clone()  # as when ZeRO-3 frees it, and gathers it again
+        assert gathered.expired()
+    total.backward()
+    torch.testing.assert_close({n: w.grad for n, w in model.named_parameters()}, expected)

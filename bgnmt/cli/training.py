@@ -95,7 +95,7 @@ def sweep(
 ) -> None:
     """Prepare, train and score variants of a recipe, and tabulate them.
 
-    FILE is a TOML file of variants, or baseline or architectures. Run it again to resume.
+    FILE is a TOML file of variants, or baseline, architectures or shapes. A sweep resumes.
     """
     with catch_stop_signals() as stop:
         from bgnmt.model.memory import reuse_freed_memory
