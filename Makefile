@@ -6,10 +6,10 @@ BIN := .venv/bin
 install: .venv/installed
 
 demo: install
-	$(BIN)/bgnmt sample --out runs/demo/text
-	$(BIN)/bgnmt train --sample --run runs/demo/model
-	@$(BIN)/bgnmt translate runs/demo/model -i runs/demo/text/test.bg | paste runs/demo/text/test.bg - | head -n 5
-	$(BIN)/bgnmt evaluate runs/demo/model --source runs/demo/text/test.bg --reference runs/demo/text/test.en
+	$(BIN)/bgnmt sample --out data/sample
+	$(BIN)/bgnmt train --sample --run runs/demo
+	@$(BIN)/bgnmt translate runs/demo -i data/sample/test.bg | paste data/sample/test.bg - | head -n 5
+	$(BIN)/bgnmt evaluate runs/demo --source data/sample/test.bg --reference data/sample/test.en
 
 test: .venv/installed-test
 	$(BIN)/ruff check .
@@ -21,9 +21,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: setup.py constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -c constraints.txt -e .
+	$(BIN)/pip install -q -c constraints.txt -e .
 	touch $@
 
 .venv/installed-test: setup.py constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -c constraints.txt -e '.[test]'
+	$(BIN)/pip install -q -c constraints.txt -e '.[test]'
 	touch $@ .venv/installed

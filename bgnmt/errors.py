@@ -13,5 +13,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
     known = list(known)
     same_ending = [other for other in known if other.split(".")[-1] == name.split(".")[-1]]
-    nearest = same_ending or get_close_matches(name, known, n=1, cutoff=0)
+    initials = [
+        o
+        for o in known
+        if "".join(w[0] for w in o.split(".")[-1].split("_")) == name.split(".")[-1]
+    ]
+    nearest = same_ending or initials or get_close_matches(name, known, n=1, cutoff=0)
     return f"Did you mean {nearest[0]}?"

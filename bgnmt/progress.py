@@ -25,6 +25,9 @@ class Progress:
             unit=f" {unit}",
             total=total,
             initial=done,
+            bar_format="{desc} {bar} {n_fmt}/{total_fmt}, {remaining} left{postfix}"
+            if total
+            else None,
             delay=0.5,
             leave=False,
             dynamic_ncols=True,

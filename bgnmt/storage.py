@@ -63,7 +63,7 @@ def refuse_foreign_files(folder: Path, ours: Collection[str] = ()) -> None:
         raise UserError(f"{folder} is a file. Name a new or empty folder.")
     if foreign := sorted(path.name for path in folder.glob("*") if path.name not in ours):
         raise UserError(
-            f"{folder} holds other files, such as {foreign[0]}. Name a new or empty folder."
+            f"{folder} already holds other files, such as {foreign[0]}. Name a new or empty folder."
         )
 
 

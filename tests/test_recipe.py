@@ -40,6 +40,7 @@ def test_epochs_given_later_replace_a_number_of_steps():
     ("assignment", "message"),
     [
         ("model.dropuot=0.1", "Did you mean model.dropout?"),
+        ("train.lr=1", "Did you mean train.learning_rate?"),
         ("steps=5", "Did you mean train.steps?"),
         ("model.dropout=2", "model.dropout cannot be 2"),
         ("model.dropout=0,1", "model.dropout cannot be '0,1'"),

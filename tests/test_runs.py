@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shlex
 import shutil
@@ -191,6 +192,8 @@ def test_fine_tuning(trained, data):
     bgnmt("prepare", "--train", *sample_corpus("new", 100, "test"), "--tokenizer-from", trained)
     tune = ["train", "--init-from", trained]
     assert "model.layers is 2, not 3" in refusal(*tune, "--set", "model.layers=3")
+    epochs = re.search(r"([\d.]+) epochs", bgnmt(*tune, "--recipe", "tiny", "--dry-run").stdout)
+    assert 3 <= float(epochs[1]) < 4
     bgnmt(*tune, "--stop-after", 1)
     start_weights = Run(Path("runs/tiny-tuned")).checkpoints.tensors(1, "weights")
     torch.testing.assert_close(start_weights, ModelFolder(trained).weights(), atol=0, rtol=0)

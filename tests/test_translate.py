@@ -19,6 +19,7 @@ from helpers import (
 )
 
 from bgnmt import Translator, UserError
+from bgnmt.text.reading import TextFile
 from bgnmt.text.sentences import halve
 
 SOURCES, TARGETS = map(list, zip(*pairs_of("test")[:40], strict=True))
@@ -163,12 +164,32 @@ def test_a_damaged_or_newer_model_is_refused(trained):
     assert "model.safetensors is missing, cut short or altered" in refusal("translate", "model")
     config.write_text(config.read_text().replace('"format_version": 1', '"format_version": 2'))
     assert "Upgrade bgnmt" in refusal("translate", "model")
-    assert "no model in nowhere" in refusal("translate", "nowhere")
+    assert "nowhere is not a folder" in refusal("translate", "nowhere")
 
 
 def test_one_string_is_not_taken_for_lines(translator):
-    with pytest.raises(TypeError):
+    with pytest.raises(UserError, match="list of lines"):
         translator.translate("Да.")
+
+
+@pytest.mark.parametrize(
+    "layout", ["1. {}", "1.2 {}", "• {}", "> - {}", "## {}", "а) {}", "(12) {}", '"{}"', "- «{}»"]
+)
+def test_list_markers_and_enclosing_quotes_survive(translator, layout):
+    assert translator.translate([layout.format(SOURCES[0])]) == [layout.format(TARGETS[0])]
+
+
+def test_text_in_another_alphabet_is_copied_with_a_warning(trained):
+    write_lines("in.txt", [*TARGETS[:3], "https://пример.бг/а"])
+    result = bgnmt("translate", trained, "-i", "in.txt")
+    assert result.stdout == Path("in.txt").read_text()
+    assert "3 line(s) do not look like bg" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["out.gz", "out.xz"])
+def test_output_is_compressed_as_its_name_says(trained, name):
+    bgnmt("translate", trained, "-i", write_lines("in.txt", SOURCES), "-o", name)
+    assert list(TextFile(Path(name)).lines()) == TARGETS
 
 
 def test_lines_without_words_are_kept_as_they_are(translator):

@@ -106,10 +106,16 @@ def text_file(path: Path | None, encodings: Sequence[str]) -> "TextFile":
     return TextFile(path, chosen.get(str(path.resolve()) if path else "", chosen[""]))
 
 
+def refuse_overwriting(path: Path | None, inputs: Sequence[Path | None]) -> None:
+    if path and path.is_file() and any(p and p.exists() and path.samefile(p) for p in inputs):
+        raise UserError(f"{path} is also an input. Choose another name for the output.")
+
+
 @contextmanager
 def output(path: Path | None, inputs: Sequence[Path | None]) -> Iterator[IO[bytes]]:
     """Open standard output, or a file that is replaced only when all of it is written."""
     from bgnmt.storage import whole_file
+    from bgnmt.text.reading import opener_for
 
     if path in (None, Path("-")):
         yield sys.stdout.buffer
@@ -119,9 +125,8 @@ def output(path: Path | None, inputs: Sequence[Path | None]) -> Iterator[IO[byte
         with path.open("wb") as file:
             yield file
         return
-    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
-        raise UserError(f"{path} is also an input. Choose another name for the output.")
-    with whole_file(path) as draft, draft.open("wb") as file:
+    refuse_overwriting(path, inputs)
+    with whole_file(path) as draft, opener_for(path)(draft, "wb") as file:
         yield file
 
 

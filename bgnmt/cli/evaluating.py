@@ -15,6 +15,7 @@ from bgnmt.cli.common import (
     output,
     print_table,
     read_columns,
+    refuse_overwriting,
     search_options,
 )
 from bgnmt.cli.translating import load_translator
@@ -60,12 +61,14 @@ def evaluate(
 ) -> None:
     """Score a model, or a file of translations, by BLEU and chrF."""
     from bgnmt.evaluation.metrics import corpus_scores, nltk_bleu
+    from bgnmt.text.scripts import script_of_text
 
     if bool(models) == bool(hypotheses) or (models and not source):
         raise click.UsageError("Give MODEL with --source, or give --hypotheses.")
     if out and not models:
         raise click.UsageError("--output keeps a MODEL's translations, and there is no MODEL.")
     inputs = [*filter(None, [source, hypotheses]), *references]
+    refuse_overwriting(report, inputs)
     texts = read_columns(inputs, encodings)
     sources = texts.pop(0) if source else []
     results: dict[str, Any] = {}
@@ -78,6 +81,10 @@ def evaluate(
             sink.write("".join(line + "\n" for line in translations).encode())
     else:
         translations = texts.pop(0)
+        if (script := script_of_text(translations)) != script_of_text(texts[0]) and script:
+            click.echo(
+                f"Warning: {hypotheses} is in {script} letters, unlike the reference.", err=True
+            )
 
     results = corpus_scores(translations, texts, confidence or bool(report)) | results
     results["sentences"] = len(translations)
@@ -90,6 +97,7 @@ def evaluate(
         name = str(hypotheses or ", ".join(map(str, models)))
         with output(report, [*inputs, out]) as sink:
             sink.write(html_report(name, _as_text(results), sources, translations, texts).encode())
+        click.echo(f"Wrote {report}.", err=True)
 
 
 @click.command(cls=Command)

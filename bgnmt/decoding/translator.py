@@ -21,9 +21,11 @@ from bgnmt.model.folder import ModelFolder
 from bgnmt.model.transformer import Transformer
 from bgnmt.recipe import Recipe
 from bgnmt.text.cleaning import fingerprint, normalize
+from bgnmt.text.layout import Line, is_verbatim
 from bgnmt.text.reading import MAX_LINE_BYTES
-from bgnmt.text.sentences import halve, needs_no_translation, split_sentences
-from bgnmt.text.tokenizers import BOS, Tokenizer
+from bgnmt.text.scripts import learned_alphabet
+from bgnmt.text.sentences import halve, split_sentences
+from bgnmt.text.tokenizers import BOS, SPECIALS, Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +62,8 @@ class Translator:
         self.models, self.tokenizer, self.recipe, self.int8 = models, tokenizer, recipe, int8
         self.context = min(model.context for model in models)
         self.folders: list[ModelFolder] = []
+        vocabulary = tokenizer.decode(range(len(SPECIALS), min(tokenizer.size, 2000)))
+        self._alphabet = learned_alphabet(recipe.data.source, vocabulary)
 
     @classmethod
     def load(
@@ -114,6 +118,11 @@ class Translator:
             log.warning(
                 f"The model did not finish {cut} line(s): it was stopped at the length limit."
             )
+        copied = sum(not best.tokens and len(best.text.split()) > 2 for (best,) in results)
+        if 2 * copied > len(results):
+            log.warning(
+                f"{copied} line(s) do not look like {self.recipe.data.source}, and were copied."
+            )
         return [best.text for (best,) in results]
 
     def n_best(
@@ -143,12 +152,18 @@ class Translator:
             temperature=temperature,
             seed=seed,
         )
-        groups = [split_sentences(line) or [""] for line in _normalized(lines)]
-        if not temperature:
-            return self._translate_groups(groups, options)
-        seeds = (fingerprint(f"{seed} {draw}") for draw in range(n))
-        samples = [self._translate_groups(groups, replace(options, seed=seed)) for seed in seeds]
-        return [[best for (best,) in line] for line in zip(*samples, strict=True)]
+        parsed = [Line.parse(line) for line in _normalized(lines)]
+        groups = [split_sentences(line.text) or [""] for line in parsed]
+        if temperature:
+            seeds = (fingerprint(f"{seed} {draw}") for draw in range(n))
+            samples = [self._translate_groups(groups, replace(options, seed=s)) for s in seeds]
+            results = [[best for (best,) in line] for line in zip(*samples, strict=True)]
+        else:
+            results = self._translate_groups(groups, options)
+        return [
+            [each._replace(text=line.before + each.text + line.after) for each in translations]
+            for line, translations in zip(parsed, results, strict=True)
+        ]
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[PairScore | None]:
         """Return each pair's log-probability, or None for a pair longer than the context."""
@@ -168,7 +183,9 @@ class Translator:
     ) -> list[list[Translation]]:
         """Translate groups of pieces, and join the translations within each group."""
         pieces = list(dict.fromkeys(piece for group in groups for piece in group))
-        done = {p: [Translation(p, 0.0, 0.0, 0, True)] for p in pieces if needs_no_translation(p)}
+        done = {
+            p: [Translation(p, 0.0, 0.0, 0, True)] for p in pieces if is_verbatim(p, self._alphabet)
+        }
         if rest := [piece for piece in pieces if piece not in done]:
             done |= self._translate_pieces(rest, options)
         join = partial(_join, options=options)
@@ -232,7 +249,7 @@ class Translator:
 
 def _normalized(lines: Iterable[str]) -> list[str]:
     if isinstance(lines, str):
-        raise TypeError("Pass a list of lines, not one string.")
+        raise UserError("Pass a list of lines, not one string.")
     lines = list(lines)
     for number, line in enumerate(lines, start=1):
         if len(line.encode()) > MAX_LINE_BYTES:

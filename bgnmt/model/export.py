@@ -41,7 +41,8 @@ def export(folder: ModelFolder, out: Path) -> None:
     if difference := differences(folder.recipe.settings(), LLAMA, LLAMA):
         raise UserError(
             f"{folder.path} cannot be exported: a stock Llama would compute something else, as "
-            f"{difference}. Train the recipe `portable` to get a model that can."
+            f"{difference}. Train the recipe `portable`, or `small` with --set "
+            "model.attention=causal."
         )
     assert isinstance(folder.tokenizer, SubwordTokenizer)
     storage.refuse_foreign_files(out)

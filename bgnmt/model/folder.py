@@ -42,6 +42,11 @@ class ModelConfig(storage.Record):
 class ModelFolder:
     def __init__(self, path: Path) -> None:
         """Open a model folder, or the best model of a run folder."""
+        if not path.is_dir():
+            raise UserError(
+                f"{path} is not a folder, so it is no model. (Text to translate goes after -i, or "
+                "on standard input.)"
+            )
         folders = [f for f in (path / MODEL_IN_RUN, path) if (f / CONFIG).is_file()]
         if not folders:
             raise UserError(

@@ -20,6 +20,11 @@ MAX_LINE_BYTES = 1_000_000
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 
 
+def opener_for(path: Path) -> Callable[..., Any]:
+    """Return `open`, or its equal for the compression that the file's name shows."""
+    return _OPENERS.get(path.suffix.lower(), open)
+
+
 @dataclass(frozen=True)
 class TextFile:
     path: Path | None  # None is standard input
@@ -68,7 +73,7 @@ class TextFile:
         if self.path is None:
             binary: Any = open(0, "rb", closefd=False)  # noqa: SIM115
         else:
-            binary = _OPENERS.get(self.path.suffix.lower(), open)(self.path, "rb")
+            binary = opener_for(self.path)(self.path, "rb")
         return io.TextIOWrapper(binary, self.encoding, errors="surrogateescape", newline="\n")
 
     def _plausible(self, line: str) -> bool:

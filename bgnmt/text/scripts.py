@@ -31,6 +31,12 @@ def script_of_text(lines: Sequence[str]) -> str | None:
     return script if count else None
 
 
+def learned_alphabet(language: str, vocabulary: str) -> re.Pattern[str] | None:
+    """Return the language's letters, provided that a model's vocabulary bears its label out."""
+    letters = _LETTERS.get(script_of_language(language) or "")
+    return letters if letters and len(letters.findall(vocabulary)) > len(vocabulary) / 20 else None
+
+
 def refuse_swapped(pairs: Sequence[Sequence[str]], source: str, target: str, name: str) -> None:
     """Stop if the first side is in the target language's alphabet, and the second is not."""
     expected = [script_of_language(source), script_of_language(target)]

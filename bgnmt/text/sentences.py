@@ -36,8 +36,3 @@ def halve(text: str) -> tuple[str, str]:
             middle = min(cuts, key=lambda cut: abs(cut - len(text) // 2))
             break
     return text[:middle].strip(), text[middle:].strip()
-
-
-def needs_no_translation(text: str) -> bool:
-    """Whether this is a rule, a page number or the like, about which a model would invent."""
-    return not any(map(str.isalpha, text)) and not re.search(r"\d \d", text)

@@ -16,6 +16,7 @@ from bgnmt.recipe import (
     KEYS,
     Recipe,
     Settings,
+    built_in_recipes,
     differences,
     load_settings,
     overlay,
@@ -149,16 +150,16 @@ def _settings(
     request: Request, data: Prepared, old: RunRecord | None, parent: ModelFolder | None
 ) -> tuple[str, Settings]:
     manifest = data.manifest
-    if request.recipe:
-        name, settings = recipe_name(request.recipe), load_settings(request.recipe)
-        if name == manifest.recipe_name:
-            settings = overlay(settings, manifest.changes)
-    elif old:
+    if old and not request.recipe:
         name, settings = old.recipe_name, old.recipe.settings()
     else:
-        name, settings = manifest.recipe_name, manifest.settings
-        if parent:
-            settings = overlay(_for_fine_tuning(settings, manifest), manifest.changes)
+        name = recipe_name(request.recipe) if request.recipe else manifest.recipe_name
+        settings = load_settings(request.recipe) if request.recipe else manifest.settings
+        is_users_file = request.recipe and request.recipe not in built_in_recipes()
+        if (request.init_from or (old and old.initial_weights_checksum)) and not is_users_file:
+            settings = _for_fine_tuning(settings, manifest)
+        if name == manifest.recipe_name:
+            settings = overlay(settings, manifest.changes)
     if shaped := parent or (old if old and old.initial_weights_checksum else None):
         settings = settings | {key: shaped.recipe.settings()[key] for key in SHAPE}
     return name, overlay(settings, request.changes)
