@@ -143,11 +143,15 @@ def start_engine(data, stage=2, **changes):
     return Engine(plan, ranks), next(shares(prepared, plan, ranks, 0))
 
 
-def test_the_engine_applies_the_reference_schedule_at_each_boundary(data):
+@pytest.mark.parametrize(
+    ("peak", "changes"),
+    [(1e-3, {}), (2e-3, {"train.learning_rate": 2e-3, "train.final_rate_ratio": 0.05})],
+    ids=["shipped", "as published"],
+)
+def test_the_engine_applies_the_reference_schedule_at_each_boundary(data, peak, changes):
     train = {k: v for k, v in load_settings("reference").items() if k.startswith("train.")}
-    engine, share = start_engine(data, **train | {"model.attention": "causal"})
+    engine, share = start_engine(data, **train | changes | {"model.attention": "causal"})
     assert type(engine.deepspeed.lr_scheduler).__name__ == "WarmupCosineLR"
-    peak = train["train.learning_rate"]
     expected = {
         1501: peak / 2,
         3001: peak,

@@ -105,6 +105,7 @@ def sockeye_pairs_per_second(program: Path, work: Workload) -> float:
         "transformer-dropout-act": 0,
         "batch-type": "max-word",
         "batch-size": work.recipe.train.batch_tokens // 2,  # it counts the target alone
+        "batch-sentences-multiple-of": 8 if work.on_gpu else 1,
         "max-updates": max(160, work.updates),  # it reports every 50
         "decode-and-evaluate": 0,
     }
