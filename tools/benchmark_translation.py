@@ -4,13 +4,16 @@
 
 A peer runs if it is installed and the model can be exported. Every system gets the same single
 sentences, and its time includes tokenizing. A peer's time is that of its best batch size.
+"Alone" is the median time for one sentence.
 """
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -30,6 +33,7 @@ from bgnmt.text.sentences import split_sentences
 System = Callable[[list[str], int], list[str]]  # lines and a beam, to translations
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+BEAMS = (1, 4)
 PEER_BATCHES = {"cpu": [32, 128], "cuda": [256, 1024]}[DEVICE]
 
 
@@ -50,41 +54,32 @@ def in_batches(
     return translations
 
 
-def peers(
-    exported: Path, precision: str, with_generate: bool
-) -> Iterator[tuple[str, list[System]]]:
+def bgnmt_systems(folder: Path, precision: str) -> list[System]:
+    translator = load_translator([folder], DEVICE, precision)
+    return [lambda lines, beam: translator.translate(lines, beam=beam)]
+
+
+def peer_systems(name: str, exported: Path, precision: str) -> list[System]:
+    """Return a peer at each batch size."""
     import transformers
 
-    transformers.logging.disable_progress_bar()
     tokenizer = transformers.AutoTokenizer.from_pretrained(exported)
-
-    def batched(generate: Callable[..., Any]) -> list[System]:
-        def system(size: int, lines: list[str], beam: int) -> list[str]:
-            return in_batches(lines, tokenizer, size, partial(generate, beam))
-
-        return [partial(system, size) for size in PEER_BATCHES]
-
-    if find_spec("ctranslate2"):
+    if name == "CTranslate2":
         import ctranslate2
 
-        converted = ctranslate2.converters.TransformersConverter(str(exported)).convert(
-            str(exported / "ct2"), force=True
-        )
         kind = {"fp32": "float32", "bf16": "bfloat16", "int8": "int8"}[precision]
         generator = ctranslate2.Generator(
-            converted, DEVICE, compute_type=kind, intra_threads=torch.get_num_threads()
+            str(exported / "ct2"), DEVICE, compute_type=kind, intra_threads=torch.get_num_threads()
         )
 
-        def ctranslate(beam: int, ids: list[list[int]], limit: int) -> list[list[int]]:
+        def generate(beam: int, ids: list[list[int]], limit: int) -> Any:
             prompts = list(map(tokenizer.convert_ids_to_tokens, ids))
             results = generator.generate_batch(
                 prompts, beam_size=beam, max_length=limit, include_prompt_in_result=False
             )
             return [result.sequences_ids[0] for result in results]
 
-        yield "CTranslate2", batched(ctranslate)
-
-    if with_generate and precision != "int8":
+    else:
         dtype = torch.bfloat16 if precision == "bf16" else torch.float32
         model = transformers.AutoModelForCausalLM.from_pretrained(exported, dtype=dtype).to(DEVICE)
 
@@ -95,7 +90,10 @@ def peers(
             )
             return tokens[:, prompts.input_ids.shape[1] :]
 
-        yield "transformers", batched(generate)
+    def system(size: int, lines: list[str], beam: int) -> list[str]:
+        return in_batches(lines, tokenizer, size, partial(generate, beam))
+
+    return [partial(system, size) for size in PEER_BATCHES]
 
 
 def timed(system: System, lines: list[str], beam: int) -> tuple[float, list[str]]:
@@ -105,8 +103,34 @@ def timed(system: System, lines: list[str], beam: int) -> tuple[float, list[str]
     return time.perf_counter() - start, translations
 
 
-def ours(translator: Translator) -> System:
-    return lambda lines, beam: translator.translate(lines, beam=beam)
+def measure(
+    name: str, folder: Path, precision: str, lines: list[str]
+) -> tuple[dict[int, tuple[float, list[str]]], float]:
+    """Return the seconds and translations for each beam, and the seconds for one sentence."""
+    systems = (
+        bgnmt_systems(folder, precision)
+        if name == "bgnmt"
+        else peer_systems(name, folder, precision)
+    )
+    by_beam = {beam: min(timed(system, lines, beam) for system in systems) for beam in BEAMS}
+    return by_beam, median(timed(systems[0], [line], 1)[0] for line in lines[:21])
+
+
+def available_peers(translator: Translator, exported: Path, with_generate: bool) -> list[str]:
+    try:
+        export(translator.folders[0], exported)
+    except UserError as error:
+        click.echo(f"No peers: {error}", err=True)
+        return []
+    if not find_spec("transformers"):
+        return []
+    names = ["transformers"] * with_generate
+    if find_spec("ctranslate2"):
+        from ctranslate2.converters import TransformersConverter
+
+        TransformersConverter(str(exported)).convert(str(exported / "ct2"))
+        names.append("CTranslate2")
+    return names
 
 
 @click.command(cls=Command, help=__doc__)
@@ -129,39 +153,40 @@ def main(model: Path, source: Path, reference: Path | None, count: int, generate
     ][:count]
     parameters = translator.folders[0].config.parameters
     lines, references = map(list, zip(*chosen, strict=True))
-    rows = [["Precision", "Beam", "System", "Sentences/s", "bgnmt is", "Same text", "BLEU"]]
-    latencies = []
-
-    with tempfile.TemporaryDirectory() as scratch:
+    rows = [
+        ["Precision", "Beam", "System", "Sentences/s", "bgnmt is", "Same text", "BLEU", "Alone"]
+    ]
+    # Each system gets a process of its own: two thread pools in one slow each other down.
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(1, max_tasks_per_child=1) as pool,
+    ):
         exported = Path(scratch, "hf")
-        try:
-            export(translator.folders[0], exported)
-        except UserError as error:
-            click.echo(f"No peers: {error}", err=True)
+        folders = {"bgnmt": model} | dict.fromkeys(
+            available_peers(translator, exported, generate), exported
+        )
         for precision in ("fp32", "bf16" if DEVICE == "cuda" else "int8"):
-            system = ours(load_translator([model], DEVICE, precision))
-            systems = {"bgnmt": [system]}
-            if exported.exists() and find_spec("transformers"):
-                systems.update(peers(exported, precision, generate))
-            for beam in (1, 4):
-                results = {
-                    name: min(timed(s, lines, beam) for s in each) for name, each in systems.items()
-                }
-                our_seconds, our_texts = results["bgnmt"]
-                for name, (seconds, texts) in results.items():
-                    same = sum(map(str.__eq__, texts, our_texts)) / len(lines)
-                    bleu = f"{corpus_scores(texts, [references])['bleu']:.2f}" if reference else ""
-                    speed = [f"{len(lines) / seconds:,.0f}", f"{seconds / our_seconds:.2f}×"]
-                    rows.append([precision, str(beam), name, *speed, f"{same:.1%}", bleu])
-            one = median(timed(system, [line], 1)[0] for line in lines[:40])
-            latencies.append(f"{1000 * one:.0f} ms in {precision}")
+            results = {
+                name: pool.submit(measure, name, folder, precision, lines).result()
+                for name, folder in folders.items()
+                if (name, precision) != ("transformers", "int8")
+            }
+            for beam, (name, (by_beam, alone)) in product(BEAMS, results.items()):
+                (seconds, texts), (our_seconds, our_texts) = (
+                    by_beam[beam],
+                    results["bgnmt"][0][beam],
+                )
+                row = [precision, str(beam), name, f"{len(lines) / seconds:,.0f}"]
+                row.append(f"{seconds / our_seconds:.2f}×")
+                row.append(f"{sum(map(str.__eq__, texts, our_texts)) / len(lines):.1%}")
+                row.append(f"{corpus_scores(texts, [references])['bleu']:.2f}" if reference else "")
+                rows.append([*row, f"{1000 * alone:.0f} ms" if beam == 1 else ""])
 
     device = (
         torch.cuda.get_device_name() if DEVICE == "cuda" else f"{torch.get_num_threads()} CPU cores"
     )
     click.echo(f"{len(lines):,} sentences, {parameters:,} parameters, {device}")
     print_table(rows)
-    click.echo(f"One sentence, greedy, median: {', '.join(latencies)}.")
 
 
 if __name__ == "__main__":
