@@ -58,18 +58,18 @@ def outcome(run: Run) -> object:
 def main(kills: int, ranks: int, seed: int) -> None:
     rng, killed, in_saves, runs = random.Random(seed), 0, 0, 0
     with tempfile.TemporaryDirectory() as scratch:
-        unbroken, began = Run(Path(scratch, "unbroken")), time.monotonic()
+        unbroken = Run(Path(scratch, "unbroken"))
         if any([process.wait() for process in start(unbroken, ranks)]):  # noqa: C419
             raise click.ClickException("The unbroken run failed.")
-        seconds = time.monotonic() - began
         while killed < kills:
             run, runs = Run(Path(scratch, str(runs))), runs + 1
             while True:
-                processes = start(run, ranks)
+                before, processes = run.checkpoints.steps(), start(run, ranks)
+                if rng.random() < 0.85:  # the other kills fall in the start-up
+                    while run.checkpoints.steps() == before and processes[0].poll() is None:
+                        time.sleep(0.01)
                 try:
-                    status = processes[0].wait(
-                        rng.uniform(0.1, 0.6) * seconds if killed < kills else None
-                    )
+                    status = processes[0].wait(rng.uniform(0, 2) if killed < kills else None)
                     break
                 except subprocess.TimeoutExpired:
                     for process in processes:
