@@ -4,12 +4,18 @@ On an x86 CPU torch multiplies fp32 matrices with MKL, which leaves AVX-512 unus
 Torch also carries oneDNN, which is twice as fast there, so large products go to that.
 """
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+# oneDNN, and torch's wrapper for it, each keep a kernel for the last 1,024 shapes. Search has a new
+# shape whenever a sentence ends, and would slowly fill a gigabyte with them.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and (
     torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
