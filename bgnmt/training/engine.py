@@ -117,27 +117,24 @@ class Engine:
 
     def scatter(self, kind: str, whole: dict[str, Tensor]) -> None:
         """Give each rank its shard of what `gather` returned, on any number of ranks."""
+        set_weight, set_state = (
+            (zero.safe_set_local_fp32_param, zero.safe_set_local_optimizer_state)
+            if self.zero3
+            else (zero.safe_set_full_fp32_param, zero.safe_set_full_optimizer_state)
+        )
         for name, weight in self._having(kind).items():
-            value = whole[name]
-            if (
-                self.zero3
-            ):  # DeepSpeed's setter for whole tensors fails unless the ranks divide them
-                size = weight.ds_tensor.numel()  # type: ignore[attr-defined]
+            value, computed_with = whole[name], weight
+            if self.zero3:
+                # DeepSpeed's setters for whole tensors fail unless the ranks divide them.
+                computed_with = weight.ds_tensor  # type: ignore[attr-defined]
+                size = computed_with.numel()
                 value = value.flatten()[self.ranks.rank * size :][:size]
                 value = F.pad(value, (0, size - len(value)))
             if kind == WEIGHTS:
-                setter = (
-                    zero.safe_set_local_fp32_param if self.zero3 else zero.safe_set_full_fp32_param
-                )
-                setter(weight, value)
-                if self.zero3:  # the copy that the model computes with
-                    weight.ds_tensor.data.copy_(value)  # type: ignore[attr-defined]
-                else:
-                    weight.data.copy_(value)
-            elif self.zero3:
-                zero.safe_set_local_optimizer_state(weight, value, kind)
+                set_weight(weight, value)
+                computed_with.data.copy_(value)
             else:
-                zero.safe_set_full_optimizer_state(weight, value, kind)
+                set_state(weight, value, kind)
 
     def set_updates(self, updates: int) -> None:
         self.optimizer.updates = updates

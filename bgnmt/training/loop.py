@@ -96,7 +96,7 @@ class Trainer:
 
         self.tokens += tokens
         self.state.step += 1
-        self.state.updates += self.engine.applied
+        self.state.updates = self.engine.optimizer.updates
         self.skipped_in_a_row = 0 if self.engine.applied else self.skipped_in_a_row + 1
         return signals > 0, saves > 0
 
