@@ -39,5 +39,5 @@ setup(
         # The tests load exported models with transformers and CTranslate2.
         "test": ["ctranslate2", "hypothesis", "mypy", "nltk", "pytest", "ruff", "transformers"],
     },
-    entry_points={"console_scripts": ["bgnmt = bgnmt.cli:main"]},
+    entry_points={"console_scripts": ["bgnmt = bgnmt.cli.program:run"]},
 )

@@ -1,3 +1,3 @@
-from bgnmt.cli import main
+from bgnmt.cli.program import run
 
-main(prog_name="bgnmt")
+run(name="bgnmt")

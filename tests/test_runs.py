@@ -287,10 +287,31 @@ def test_the_job_ends_when_a_rank_dies(train):
         assert rank.returncode != 0
 
 
-def test_a_mistake_is_told_once(train):
-    ranks = start_ranks(2, *train[1:], "--set", "train.sede=1")
-    logs = "".join(finish(rank, status=1)[1] for rank in ranks)
-    assert logs.count("Did you mean train.seed?") == 1 and "Traceback" not in logs
+def test_a_mistake_is_told_once_and_before_any_rank_leaves(train):
+    """Rank 0 is slow to speak, is killed as a launcher would, and gloo is busy at the exit."""
+    program = """
+import atexit, time
+import torch.distributed
+from bgnmt.cli.program import run
+from bgnmt.training.ranks import Ranks, log
+
+def gather_and_keep_gloo_busy(ranks, value, gather=Ranks.gather):
+    atexit.register(lambda: [
+        torch.distributed.all_reduce(torch.ones(9), async_op=True) for _ in range(300)
+    ])
+    return gather(ranks, value)
+
+Ranks.gather = gather_and_keep_gloo_busy
+log.addFilter(lambda record: time.sleep(1) or True)
+run()
+"""
+    leader, other = start_ranks(
+        2, *train, "--set", "train.sede=1", program=("python", "-c", program)
+    )
+    assert finish(other, status=1) == ("", "")
+    leader.kill()
+    message = "Error: There is no setting train.sede. Did you mean train.seed?\n"
+    assert finish(leader, status=None) == ("", message)
 
 
 def test_a_resumed_run_keeps_a_better_model_and_the_users_files_in_it(train):

@@ -45,7 +45,7 @@ class _LogLines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm  # it keeps a progress bar below the line
 
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        prefix = f"{record.levelname.title()}: " if record.levelno >= logging.WARNING else ""
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 

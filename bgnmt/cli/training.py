@@ -60,12 +60,8 @@ def train(assignments: tuple[str, ...], dry_run: bool, **given: Any) -> None:
             click.echo("\n".join(job.dry_run(request)))
             return
         reuse_freed_memory()
-        status = _status_when_stopped() if job.train(request, stop) else 0
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        os._exit(
-            status
-        )  # all is saved, and gloo's threads can abort an interpreter that shuts down
-    sys.exit(status)
+        if job.train(request, stop):
+            sys.exit(_status_when_stopped())
 
 
 @click.command(cls=Command)

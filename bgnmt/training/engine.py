@@ -10,14 +10,13 @@ from deepspeed import utils as zero
 from torch import Tensor
 
 from bgnmt.data.batch import Batch
-from bgnmt.errors import UserError
 from bgnmt.model.transformer import Transformer
 from bgnmt.text.cleaning import fingerprint
 from bgnmt.training.acceleration import accelerate
 from bgnmt.training.checkpoints import WEIGHTS
 from bgnmt.training.optimizer import NoamLR, ShardedOptimizer
 from bgnmt.training.plan import Plan
-from bgnmt.training.ranks import Ranks
+from bgnmt.training.ranks import Ranks, SharedError
 
 
 class Engine:
@@ -46,7 +45,7 @@ class Engine:
                 config=plan.deepspeed_config,
             )
         except ValueError as error:
-            raise ranks.shared(UserError(f"DeepSpeed refuses its config: {error}")) from None
+            raise SharedError(f"DeepSpeed refuses its config: {error}") from None
         sharded = self.deepspeed.optimizer
         if self.zero3:
             self.optimizer.create_state(sharded.fp32_partitioned_groups_flat)

@@ -2,7 +2,6 @@
 
 import math
 
-from bgnmt.errors import UserError
 from bgnmt.recipe import TrainSettings
 from bgnmt.training.checkpoints import State
 
@@ -24,7 +23,7 @@ def track_losses(state: State, losses: list[float]) -> None:
         state.high_loss_steps = state.high_loss_steps + 1 if is_high else 0
 
 
-def diagnose(state: State, skipped_in_a_row: int, settings: TrainSettings) -> UserError | None:
+def diagnose(state: State, skipped_in_a_row: int, settings: TrainSettings) -> str | None:
     if skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
         problem = (
             f"The last {skipped_in_a_row} updates were skipped: their gradients were not finite"
@@ -36,7 +35,7 @@ def diagnose(state: State, skipped_in_a_row: int, settings: TrainSettings) -> Us
         return None
     rates = ["learning_rate"] + ["muon_learning_rate"] * (settings.optimizer == "muon")
     lower = " ".join(f"--set train.{name}={getattr(settings, name) / 3:.2g}" for name in rates)
-    return UserError(
+    return (
         f"{problem}, by step {state.step}. The checkpoints and the best model are untouched. Start "
         f"a new --run with {lower}, or with a larger train.batch_tokens or train.warmup."
     )

@@ -33,7 +33,7 @@ RUNS = Path("runs")
 def train(request: Request, stop: StopRequest) -> bool:
     """Start or resume a run. Return whether a signal stopped it before its end."""
     ranks = join_ranks(request.device)
-    with ExitStack() as stack:
+    with ranks.leaving_together(), ExitStack() as stack:
         data, run = ranks.on_each(lambda: _find_data_and_run(request, stack))
         lock = RunLock(run.folder / LOCK)
         plan, record, state = ranks.on_leader(lambda: _open(request, data, run, ranks, lock, stack))
@@ -52,7 +52,6 @@ def train(request: Request, stop: StopRequest) -> bool:
                 with start_trainer(plan, data, run, ranks, state, stop, lock, weights) as trainer:
                     signalled = trainer.train(last_step)
         _report(run, record, state)
-    ranks.part()
     return signalled and not record.finished(state)
 
 

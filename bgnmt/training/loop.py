@@ -23,7 +23,7 @@ from bgnmt.training.loader import Share, shares
 from bgnmt.training.lock import RunLock
 from bgnmt.training.metrics import Metrics, Record, peak_flops
 from bgnmt.training.plan import Plan
-from bgnmt.training.ranks import Ranks
+from bgnmt.training.ranks import Ranks, SharedError
 from bgnmt.training.run import Run, is_better
 from bgnmt.training.signals import StopRequest
 from bgnmt.training.validation import validate
@@ -103,8 +103,8 @@ class Trainer:
     def collect_losses(self) -> None:
         health.track_losses(self.state, self.ranks.add_up(torch.stack(self.losses)).tolist())
         self.losses.clear()
-        if error := health.diagnose(self.state, self.skipped_in_a_row, self.settings):
-            raise self.ranks.shared(error)
+        if problem := health.diagnose(self.state, self.skipped_in_a_row, self.settings):
+            raise SharedError(problem)
 
     def report(self, validating: bool) -> str:
         """Add a record to the metrics, and return its gist."""

@@ -8,8 +8,8 @@ import socket
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -28,6 +28,10 @@ T = TypeVar("T")
 
 TIMEOUT = timedelta(minutes=20)  # long enough for one rank to compile, or to write a checkpoint
 SLURM_GPU_VARIABLES = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
+
+
+class SharedError(UserError):
+    """An error that every rank raises at the same point."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Ranks:
                 box[0] = error
         dist.broadcast_object_list(box)
         if isinstance(box[0], UserError):
-            raise self.shared(box[0])
+            raise SharedError(box[0])
         return box[0]
 
     def on_each(self, work: Callable[[], T]) -> T:
@@ -63,12 +67,8 @@ class Ranks:
         except UserError as error:
             problem = str(error) if self.leads else f"On {socket.gethostname()}: {error}"
         if first := next(filter(None, self.gather(problem)), None):
-            raise self.shared(UserError(first))
+            raise SharedError(first)
         return result
-
-    def shared(self, error: UserError) -> BaseException:
-        """Return what to raise for an error that every rank meets, so that it is told once."""
-        return error if self.leads else SystemExit(1)
 
     def gather(self, value: T) -> list[T]:
         values = [value] * self.size
@@ -84,11 +84,23 @@ class Ranks:
             dist.all_reduce(values)
         return values
 
-    def part(self) -> None:
-        """Leave together, after an orderly end. After an error this would wait for the dead."""
-        if self.size > 1:
+    @contextmanager
+    def leaving_together(self) -> Iterator[None]:
+        """Wait for the others after the work, or after a shared error, which rank 0 tells.
+
+        A launcher kills all ranks once one has failed, so one that left early could cost the
+        message. After any other error, waiting would be for a rank that never comes.
+        """
+        try:
+            yield
+        except SharedError as error:
+            if self.size == 1:
+                raise
+            if self.leads:
+                log.error(error)
             self.gather(None)
-            dist.destroy_process_group()
+            raise SystemExit(1) from None
+        self.gather(None)
 
 
 def join_ranks(device_name: str | None) -> Ranks:
