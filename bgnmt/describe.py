@@ -6,6 +6,7 @@ from bgnmt.data.prepared import MANIFEST, Manifest
 from bgnmt.errors import UserError
 from bgnmt.model.folder import CONFIG, ModelFolder
 from bgnmt.recipe import Recipe, Settings
+from bgnmt.training.checkpoints import STATE
 from bgnmt.training.run import Run
 
 Rows = list[tuple[str, str]]
@@ -18,6 +19,11 @@ def describe(folder: Path) -> Rows:
         return describe_run(Run(folder))
     if (folder / CONFIG).is_file():
         return describe_model(ModelFolder(folder))
+    if (folder / STATE).is_file():
+        raise UserError(
+            f"{folder} is one checkpoint. Inspect its run, or make a model of it with "
+            "`bgnmt consolidate RUN --step N --out DIR`."
+        )
     raise UserError(f"{folder} holds no prepared data, run or model.")
 
 

@@ -39,6 +39,7 @@ MICRO = {
     "train.patience": 0,
     "train.log_every": 2,
 }
+ENDLESS = ["--set", "train.steps=1000000", "--set", "train.validate_every=1000000"]
 NO_DROPOUT = ["--set", "model.dropout=0"]
 
 SHAPES = {

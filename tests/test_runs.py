@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import (
+    ENDLESS,
     NO_DROPOUT,
     assert_same_run,
     bgnmt,
@@ -35,8 +36,6 @@ from bgnmt import Translator
 from bgnmt.model.folder import ModelFolder
 from bgnmt.training import lock
 from bgnmt.training.run import Run
-
-ENDLESS = options({"train.steps": 10**6, "train.validate_every": 10**6})
 
 
 @pytest.fixture(scope="module")
@@ -214,6 +213,7 @@ def test_consolidating(whole):
     assert len(Translator.load("mean").translate(["Да."])) == 1
     assert "[5, 10, 15, 20]" in refusal("consolidate", whole, "--out", "x", "--step", 7)
     assert "holds other files" in refusal("consolidate", whole, "--out", "best")
+    assert "consolidate" in refusal("inspect", Run(whole).checkpoints.path(5))
 
 
 def test_a_folder_of_other_things_is_no_run(train):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from cluster import running_cluster, why_unavailable
 from helpers import (
+    ENDLESS,
     ENVIRONMENT,
     MICRO,
     REPO,
@@ -20,7 +21,6 @@ pytestmark = pytest.mark.skipif(why_unavailable() is not None, reason=str(why_un
 
 SLURM = REPO / "slurm"
 ONE_EACH = ["--ntasks-per-node=1", "--gres=gpu:1"]
-ENDLESS = options({"train.steps": 10**6, "train.validate_every": 10**6})
 
 
 @pytest.fixture(scope="module")

@@ -72,8 +72,9 @@ encoding_option = click.option(
     metavar="[FILE=]NAME",
     help="The encoding of all input files, or of one. The default is utf-8.",
 )
+device_option = click.option("--device", help="cpu or cuda. The default is a GPU if there is one.")
 model_options = options(
-    click.option("--device", help="cpu or cuda. The default is a GPU if there is one."),
+    device_option,
     click.option(
         "--precision",
         type=click.Choice(["fp32", "bf16", "int8"]),

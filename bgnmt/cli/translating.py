@@ -1,12 +1,9 @@
 """Commands that run a model over text."""
 
 import json
-import queue
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +13,7 @@ from bgnmt.cli.common import (
     PATH,
     POSITIVE,
     Command,
+    device_option,
     encoding_option,
     model_options,
     output,
@@ -25,10 +23,6 @@ from bgnmt.cli.common import (
 
 if TYPE_CHECKING:
     from bgnmt.decoding.translator import Translator
-
-WINDOW_LINES = 4096  # translated together: enough to batch by length, and a bound on memory
-WINDOW_CHARACTERS = 2**21
-PIPE_WAIT_SECONDS = 0.005
 
 models_argument = click.argument("models", nargs=-1, required=True, type=PATH, metavar="MODEL...")
 output_option = click.option("-o", "--output", "out", type=PATH, help="[default: standard output]")
@@ -73,19 +67,22 @@ def translate(
     MODEL is a model or run folder. Several that share a tokenizer work as an ensemble.
     """
     from bgnmt.progress import Progress
+    from bgnmt.text.windows import windows, with_pauses
 
     file = text_file(source, encodings)
     interactive = file.path is None and sys.stdin.isatty()
     with output(out, [file.path]) as sink:
         translator = load_translator(models, device, precision)
         if interactive:
-            windows = _prompts(translator.recipe.data.source)
+            groups = _prompts(translator.recipe.data.source)
+        elif file.path and file.path.is_file():
+            groups = windows(file.lines())
         else:
-            windows = _windows(file.lines(), may_be_slow=not (file.path and file.path.is_file()))
+            groups = windows(with_pauses(file.lines()))
         with Progress(
             "Translating", "lines", shown=not sink.isatty() and not interactive
         ) as progress:
-            for lines in windows:
+            for lines in groups:
                 if n_best:
                     lists = translator.n_best(lines, n_best, **search)
                     results = [
@@ -104,7 +101,7 @@ def translate(
 @click.option("--source", type=PATH, required=True)
 @click.option("--target", type=PATH, required=True)
 @output_option
-@click.option("--device", help="cpu or cuda. The default is a GPU if there is one.")
+@device_option
 @encoding_option
 def score(
     models: tuple[Path, ...],
@@ -121,16 +118,16 @@ def score(
     from bgnmt.progress import Progress
     from bgnmt.text.reading import aligned_lines
     from bgnmt.text.scripts import refuse_swapped
+    from bgnmt.text.windows import windows
 
     files = [text_file(path, encodings) for path in (source, target)]
     if source.is_file() and target.is_file():  # unequal files are refused before any output
         for _ in aligned_lines(files):
             pass
-    pairs = aligned_lines(files)
     with output(out, [source, target]) as sink, Progress("Scoring", "pairs") as progress:
         translator = load_translator(models, device, "fp32")
         languages = translator.recipe.data
-        while window := list(islice(pairs, WINDOW_LINES)):
+        for window in windows(aligned_lines(files), lambda pair: sum(map(len, pair))):
             if not progress.done:
                 refuse_swapped(window, languages.source, languages.target, f"{source} and {target}")
             for result in translator.score(*zip(*window, strict=True)):
@@ -158,42 +155,3 @@ def _prompts(language: str) -> Iterator[list[str]]:
             yield [input(f"{language}> " if sys.stdout.isatty() else "")]
     except (EOFError, KeyboardInterrupt):
         click.echo(err=True)
-
-
-def _windows(lines: Iterator[str], may_be_slow: bool) -> Iterator[list[str]]:
-    """Group lines. A group closes early when a slow writer has nothing more for now."""
-    window, size = [], 0
-    for line in _with_pauses(lines) if may_be_slow else lines:
-        if line is not None:
-            window.append(line)
-            size += len(line)
-        if window and (line is None or len(window) >= WINDOW_LINES or size >= WINDOW_CHARACTERS):
-            yield window
-            window, size = [], 0
-    if window:
-        yield window
-
-
-def _with_pauses(lines: Iterator[str]) -> Iterator[str | None]:
-    """Yield the lines, and None each time that the next is not there yet."""
-    arrived: queue.Queue[str | Exception] = queue.Queue(maxsize=256)
-
-    def read() -> None:
-        try:
-            while True:
-                arrived.put(next(lines))
-        except Exception as ending:  # StopIteration, or an error for the main thread to raise
-            arrived.put(ending)
-
-    threading.Thread(target=read, daemon=True).start()
-    while True:
-        try:
-            item = arrived.get(timeout=PIPE_WAIT_SECONDS)
-        except queue.Empty:
-            yield None
-            item = arrived.get()
-        if isinstance(item, StopIteration):
-            return
-        if isinstance(item, Exception):
-            raise item
-        yield item

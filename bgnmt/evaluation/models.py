@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any
 from bgnmt.evaluation.metrics import Likelihood, Lines
 from bgnmt.progress import Progress
 from bgnmt.text.scripts import refuse_swapped
+from bgnmt.text.windows import windows
 
 if TYPE_CHECKING:
     from bgnmt.decoding.translator import Translator
-
-WINDOW_LINES = 4096
 
 
 def translate_test_set(
@@ -20,9 +19,9 @@ def translate_test_set(
     refuse_swapped(pairs, languages.source, languages.target, "the test set")
     translations: list[str] = []
     with Progress("Translating", "lines", len(sources)) as progress:
-        for start in range(0, len(sources), WINDOW_LINES):
-            translations += translator.translate(sources[start : start + WINDOW_LINES], **search)
-            progress.advance(len(translations) - start)
+        for window in windows(sources):
+            translations += translator.translate(window, **search)
+            progress.advance(len(window))
     return translations
 
 

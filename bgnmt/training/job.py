@@ -14,7 +14,7 @@ from bgnmt import storage
 from bgnmt.data.prepare import prepare_sample
 from bgnmt.data.prepared import Prepared
 from bgnmt.errors import UserError
-from bgnmt.model.folder import WEIGHTS, ModelFolder
+from bgnmt.model.folder import WEIGHTS
 from bgnmt.model.transformer import count_parameters
 from bgnmt.recipe import load_settings, recipe_name
 from bgnmt.training.checkpoints import State
@@ -138,8 +138,7 @@ def _open(
         record.extended_at = state.step if record.steps > old.steps else old.extended_at
     if state.step == record.extended_at:
         state.stale = 0  # the rate has just risen again, so patience starts over
-    parent = ModelFolder(request.init_from) if request.init_from and not existed else None
-    run.open(record, state.step, data, parent)
+    run.open(record, state.step, data, None if existed else request.parent)
 
     log.info(f"Data: {_describe_data(data)}")
     log.info(
@@ -162,7 +161,7 @@ def _initial_weights(
 ) -> dict[str, torch.Tensor] | None:
     if state.step or not record.initial_weights_checksum:
         return None
-    parent = ModelFolder(request.init_from) if request.init_from else None
+    parent = request.parent
     if not parent or parent.config.files[WEIGHTS] != record.initial_weights_checksum:
         raise UserError("This run has no checkpoint yet, so it needs the same --init-from again.")
     return parent.weights()

@@ -5,6 +5,7 @@ import math
 import os
 import shlex
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from bgnmt.data.prepared import Manifest, Prepared
@@ -55,6 +56,11 @@ class Request:
     stop_after: int | None = None
     device: str | None = None
 
+    @cached_property
+    def parent(self) -> ModelFolder | None:
+        """The model to fine-tune. Opening it reads all its weights, so that is done once."""
+        return ModelFolder(self.init_from) if self.init_from else None
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -103,9 +109,9 @@ def make_plan(
         log.info("This job was requeued, so the run's stored settings hold.")
         request = _after_requeueing(request, data, old)
     # Once there is a checkpoint, the model that the run began with need no longer exist.
-    parent = None
-    if request.init_from and (not old or request.init_from.exists()):
-        parent = ModelFolder(request.init_from)
+    parent = (
+        None if old and request.init_from and not request.init_from.exists() else request.parent
+    )
 
     name, settings = _settings(request, data, old, parent)
     recipe = Recipe.resolve(settings, manifest.tokens)
