@@ -169,6 +169,7 @@ def test_the_engine_applies_the_reference_schedule_at_each_boundary(data, peak, 
 def test_a_gradient_that_is_not_finite_skips_the_update(data, stage):
     engine, share = start_engine(data, stage)
     engine.set_updates(5)
+    engine.deepspeed.optimizer.get_grad_norm_direct = None  # ZeRO's slower norm must go unused
 
     def snapshot():
         return [engine.gather(kind, torch.device("cpu")) for kind in engine.kinds], engine.rate

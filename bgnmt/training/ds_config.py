@@ -75,6 +75,7 @@ def resolve_config(
         "train_batch_size": split.micro_rows * split.accumulation * split.ranks,
         "gradient_clipping": recipe.train.clip_norm,
         "zero_allow_untested_optimizer": True,
+        "zero_optimization.compute_grad_norm": True,  # it shows a gradient that is not finite
         "bf16.check_grad_overflow": True,
         "scheduler.type": "WarmupCosineLR",
         "scheduler.params.total_num_steps": steps,

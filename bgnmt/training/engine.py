@@ -49,9 +49,12 @@ class Engine:
         sharded = self.deepspeed.optimizer
         if self.zero3:
             self.optimizer.create_state(sharded.fp32_partitioned_groups_flat)
+            sharded._get_norm_groups = lambda: [self._measure_gradient()]
         else:
             self.optimizer.create_state(sharded.single_partition_of_fp32_groups)
             sharded._lazy_init_hp_params_optimizer_state()  # or it waits for the first update
+            sharded.scaled_global_norm = self._measure_gradient
+            sharded.has_overflow = lambda _: False  # the norm shows that, and ZeRO checks it next
         if weights is not None:
             self.scatter(WEIGHTS, weights)
             self.scatter("average", weights)
@@ -76,6 +79,16 @@ class Engine:
             self.deepspeed.step()
         self.optimizer.updates += self.applied
         return cross_entropy / total_weight
+
+    def _measure_gradient(self) -> Tensor:
+        """Return the whole gradient's norm, on the host, for ZeRO to check and to clip by.
+
+        ZeRO's own way exchanges a norm for each parameter group and keeps it on the device, so it
+        waits for a GPU several times for each group. This is the one wait of an update.
+        """
+        groups = self.deepspeed.optimizer.averaged_gradients.values()
+        parts = (part.flatten().float() for group in groups for part in group)
+        return self.ranks.add_up(torch.stack([part @ part for part in parts]).sum()).sqrt().cpu()
 
     def _seed_dropout(self, seed: int) -> None:
         if self.ranks.device.type == "cuda":
