@@ -183,8 +183,11 @@ def built_in_recipes() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.toml"))
 
 
-def load_settings(recipe: str) -> Settings:
-    """Return every setting of a built-in recipe, or of a TOML file laid over its `base`."""
+def load_settings(recipe: str, defaults: Settings | None = None) -> Settings:
+    """Return every setting of a built-in recipe, or of a TOML file laid over its `base`.
+
+    `defaults` take the place of those in recipes/default.toml.
+    """
     path = RECIPES / f"{recipe}.toml" if recipe in built_in_recipes() else Path(recipe)
     if not path.is_file():
         raise UserError(
@@ -194,11 +197,11 @@ def load_settings(recipe: str) -> Settings:
     if not changes:
         raise UserError(f"{path} has no settings. `bgnmt recipe` prints a file to start from.")
     if recipe == "default":
-        return changes
+        return changes | (defaults or {})
     base = changes.pop("base", "default")
     if base not in built_in_recipes():
         raise UserError(f"{path}: base is {base!r}, not one of {', '.join(built_in_recipes())}.")
-    return overlay(load_settings(base), changes)
+    return overlay(load_settings(base, defaults), changes)
 
 
 def recipe_name(recipe: str) -> str:

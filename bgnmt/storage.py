@@ -4,10 +4,11 @@ import glob
 import hashlib
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -39,7 +40,9 @@ class Record(BaseModel):
 
     def write(self, path: Path) -> None:
         with whole_file(path) as draft:
-            draft.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+            text = json.dumps(self.model_dump(), indent=2, ensure_ascii=False, default=os.fspath)
+            # A file name that is not UTF-8 holds lone surrogates, which become JSON's escapes.
+            draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
 def checksum(path: Path) -> str:
@@ -61,7 +64,8 @@ def refuse_foreign_files(folder: Path, ours: Collection[str] = ()) -> None:
     """Stop before a folder is replaced if it holds anything that we did not put there."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Name a new or empty folder.")
-    if foreign := sorted(path.name for path in folder.glob("*") if path.name not in ours):
+    names = (re.sub(r"^\.(.+)\.\w+\.draft$", r"\1", path.name) for path in folder.glob("*"))
+    if foreign := sorted(name for name in names if name not in ours):
         raise UserError(
             f"{folder} already holds other files, such as {foreign[0]}. Name a new or empty folder."
         )
@@ -103,8 +107,14 @@ def whole_folder(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def scratch_folder(beside: Path) -> Iterator[Path]:
-    """Yield a temporary folder on the same disk as `beside`; /tmp is often small on clusters."""
-    scratch = _draft_for(beside.resolve())
+    """Yield a temporary folder beside one that is to be replaced; /tmp is small on clusters."""
+    beside = beside.resolve()
+    if beside == Path.cwd() or os.path.ismount(beside):
+        raise UserError(
+            f"{beside} is the current folder or a mount point, so a finished folder cannot take "
+            "its place. Name a folder inside it."
+        )
+    scratch = _draft_for(beside)
     scratch.mkdir()
     try:
         yield scratch
@@ -122,8 +132,9 @@ def recover(folder: Path) -> None:
 def remove_drafts(folder: Path, of: str = "*", older_than: float = float("-inf")) -> None:
     """Delete what killed writers left in a folder."""
     for draft in folder.glob(f".{of}.*.draft"):
-        if time.time() - draft.stat().st_mtime > older_than:
-            shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+        with suppress(FileNotFoundError):  # its writer is alive, and has just finished it
+            if time.time() - draft.stat().st_mtime > older_than:
+                shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
 
 
 def _draft_for(path: Path) -> Path:

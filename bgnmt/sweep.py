@@ -11,10 +11,11 @@ from bgnmt.decoding.translator import Translator
 from bgnmt.errors import UserError
 from bgnmt.evaluation.metrics import Lines, corpus_scores
 from bgnmt.evaluation.models import assess
+from bgnmt.model.folder import ModelFolder
 from bgnmt.recipe import Recipe, Settings, flatten, load_settings, overlay, read_toml
 from bgnmt.text.cleaning import fingerprint
 from bgnmt.training import job
-from bgnmt.training.plan import Request, requeued
+from bgnmt.training.request import Request, requeued
 from bgnmt.training.run import Run
 from bgnmt.training.signals import StopRequest
 
@@ -31,16 +32,16 @@ class Variants(storage.Record):
 
 class Result(storage.Record):
     parameters: int
-    perplexity: float | None
-    sequence_perplexity: float | None
-    bits_per_character: float | None
+    perplexity: float | None = None
+    sequence_perplexity: float | None = None
+    bits_per_character: float | None = None
     bleu: float
     bleu_confidence: float
     chrf: float
     signature: str
     minutes: float
-    settings: Settings  # a result counts only while its variant still has these
-    inputs: int  # a fingerprint of the settings, the test set and the model
+    inputs: int  # a fingerprint of the settings and the text; it counts only while they hold
+    model_files: dict[str, str]
 
 
 def read_variants(name: str, changes: Settings) -> Variants:
@@ -59,7 +60,7 @@ def read_variants(name: str, changes: Settings) -> Variants:
         if not re.fullmatch(r"\w[\w.+-]*", variant) or not isinstance(table, dict):
             raise UserError(f"{path}: {variant} must be a table, named in letters, digits and -.")
         own = flatten(table)
-        layered = load_settings(own.pop("base", base))
+        layered = load_settings(str(own.pop("base", base)))
         for layer in (shared, own, changes):
             layered = overlay(layered, layer)
         Recipe.resolve(layered)  # a mistake in the last variant must not wait for the first
@@ -67,33 +68,37 @@ def read_variants(name: str, changes: Settings) -> Variants:
     return Variants(settings=settings)
 
 
+def open_folder(out: Path, name: str, changes: Settings) -> Variants:
+    """Store a sweep's variants in its folder. A requeued job keeps those that it began with."""
+    try:
+        storage.refuse_foreign_files(out, [PLAN])
+    except UserError:
+        if not (out / PLAN).exists():  # asked second, since the jobs of an array start together
+            raise
+    if requeued() and (out / PLAN).exists():
+        return Variants.read(out / PLAN)
+    variants = read_variants(name, changes)
+    variants.write(out / PLAN)
+    return variants
+
+
 @dataclass
 class Sweep:
     out: Path
     variants: Variants
+    texts: Texts
+    test: tuple[Lines, Lines]
     deepspeed_config: str | None
     device: str | None
 
-    @classmethod
-    def open(
-        cls,
-        out: Path,
-        name: str,
-        changes: Settings,
-        deepspeed_config: str | None,
-        device: str | None,
-    ) -> "Sweep":
-        if not (out / PLAN).exists():
-            storage.refuse_foreign_files(out, [path.name for path in out.glob(".*.draft")])
-        elif requeued():
-            return cls(out, Variants.read(out / PLAN), deepspeed_config, device)
-        variants = read_variants(name, changes)
-        variants.write(out / PLAN)
-        return cls(out, variants, deepspeed_config, device)
+    def __post_init__(self) -> None:
+        text = fingerprint(repr((self.texts.identity(), self.test)))
+        self.inputs = {
+            name: fingerprint(repr((text, settings)))
+            for name, settings in self.variants.settings.items()
+        }
 
-    def run(
-        self, texts: Texts, test: tuple[Lines, Lines], only: int | None, stop: StopRequest
-    ) -> tuple[bool, list[str]]:
+    def run(self, only: int | None, stop: StopRequest) -> tuple[bool, list[str]]:
         """Run all variants, or the `only`th. Return whether a signal came, and which failed."""
         names = list(self.variants.settings)
         failed: list[str] = []
@@ -101,20 +106,21 @@ class Sweep:
             raise UserError(f"There is no variant {only}: the sweep has {len(names)}.")
         for name in [names[only - 1]] if only else names:
             try:
-                if self._run_variant(name, texts, test, stop):
+                if self._run_variant(name, stop):
                     return True, failed
             except UserError as error:  # one variant that collapses must not cost the others
-                log.warning(f"Variant {name} failed. {error}")
+                log.warning(
+                    f"Variant {name} failed. {error}\n(In a sweep, delete {self.out / name} to "
+                    "start a variant afresh.)"
+                )
                 failed.append(name)
         return False, failed
 
-    def _run_variant(
-        self, name: str, texts: Texts, test: tuple[Lines, Lines], stop: StopRequest
-    ) -> bool:
+    def _run_variant(self, name: str, stop: StopRequest) -> bool:
         """Do whatever is still to do for one variant. Return whether a signal cut that short."""
         folder, settings = self.out / name, self.variants.settings[name]
         log.info(f"Variant {name}")
-        prepare(texts, folder / "data", name, settings, {})
+        prepare(self.texts, folder / "data", name, settings, {})
         # The settings go in as changes too, so that an edited variant is refused, not resumed.
         request = Request(
             data=folder / "data",
@@ -126,28 +132,25 @@ class Sweep:
         if stop.made or job.train(request, stop):
             return True
 
-        translator = Translator.load(folder / "run", device=self.device)
-        model = translator.folders[0].config
-        inputs = fingerprint(repr((test, model.files, settings)))
-        if not (folder / RESULT).exists() or Result.read(folder / RESULT).inputs != inputs:
-            translations, measures = assess(translator, *test)
-            (folder / "translations.txt").write_bytes(
-                "".join(f"{t}\n" for t in translations).encode()
-            )
-            scores = corpus_scores(translations, [test[1]], confidence=True)
-            checkpoints = Run(folder / "run").checkpoints
-            seconds = checkpoints.state(checkpoints.steps()[-1], verify=False).seconds
-            fields = (
-                dict.fromkeys(Result.model_fields.keys() - {"format_version"}) | measures | scores
-            )
-            fields |= {
-                "parameters": model.parameters,
-                "minutes": seconds / 60,
-                "inputs": inputs,
-                "settings": settings,
-            }
-            Result.model_validate(fields).write(folder / RESULT)
+        stored = self._results().get(name)
+        if not stored or stored.model_files != ModelFolder(folder / "run").config.files:
+            self._score(name).write(folder / RESULT)
         return False
+
+    def _score(self, name: str) -> Result:
+        folder = self.out / name
+        translator = Translator.load(folder / "run", device=self.device)
+        translations, measures = assess(translator, *self.test)
+        (folder / "translations.txt").write_bytes("".join(f"{t}\n" for t in translations).encode())
+        model = translator.folders[0].config
+        measures.update(corpus_scores(translations, [self.test[1]], confidence=True))
+        return Result(
+            **measures,
+            parameters=model.parameters,
+            minutes=Run(folder / "run").state().seconds / 60,
+            inputs=self.inputs[name],
+            model_files=model.files,
+        )
 
     def write_summary(self) -> str:
         """Write the table and the plot of the variants that are done, and return the table."""
@@ -167,7 +170,7 @@ class Sweep:
     def _results(self) -> dict[str, Result]:
         paths = {name: self.out / name / RESULT for name in self.variants.settings}
         stored = {name: Result.read(path) for name, path in paths.items() if path.exists()}
-        return {name: r for name, r in stored.items() if r.settings == self.variants.settings[name]}
+        return {name: r for name, r in stored.items() if r.inputs == self.inputs[name]}
 
 
 def _table(results: dict[str, Result], unfinished: list[str]) -> str:

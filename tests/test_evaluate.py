@@ -67,6 +67,9 @@ def test_a_model_is_scored_and_seen_sentences_are_counted(trained):
     assert "look swapped" in refusal(
         "evaluate", trained, "--source", reference, "--reference", source
     )
+    assert "bg side of the test set is in Latin" in refusal(
+        "evaluate", trained, "--source", reference, "--reference", reference
+    )
 
 
 def test_perplexities_and_bits():

@@ -1,4 +1,5 @@
 import copy
+from itertools import accumulate
 
 import numpy as np
 import pytest
@@ -171,3 +172,17 @@ def test_under_zero3_a_blocks_weights_can_be_freed_between_the_passes():
         assert gathered.expired()
     total.backward()
     torch.testing.assert_close({n: w.grad for n, w in model.named_parameters()}, expected)
+
+
+def test_recomputing_holds_one_layers_activations_at_a_time():
+    def peak_bytes(recompute):
+        model, recipe = random_model("prefix", changes={"model.layers": 12})
+        accelerate(model, compiled=False, cuda_graphs=False, recompute=recompute, zero3=False)
+        batch = batch_of(PAIRS * 20, recipe)
+        with torch.profiler.profile(profile_memory=True) as profile:
+            model(batch)[0].backward()
+        events = profile.profiler.kineto_results.events()
+        changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
+        return max(accumulate(size for _, size in changes))
+
+    assert peak_bytes(recompute=True) < peak_bytes(recompute=False) / 3

@@ -1,16 +1,33 @@
 import csv
 import gzip
 import lzma
+import os
+import signal
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import webdataset
-from helpers import bgnmt, pairs_of, refusal, sample_corpus, shell, write_corpus, write_lines
+from helpers import (
+    bgnmt,
+    finish,
+    pairs_of,
+    refusal,
+    sample_corpus,
+    shell,
+    start,
+    wait_for,
+    write_corpus,
+    write_lines,
+)
 
+from bgnmt.data.parallel import MAX_WORKERS, usable_cores
 from bgnmt.data.prepared import Prepared
+from bgnmt.data.selection import CHUNK_PAIRS
 from bgnmt.data.stream import Stream
 from bgnmt.text.reading import TextFile
 from bgnmt.text.tables import table_pairs
@@ -30,10 +47,10 @@ def prepare(*arguments, out="out"):
 def training_pairs(data):
     tokens = Stream(data, 0).rows(0, data.manifest.rows).ravel().tolist()
     pairs = Counter()
-    for start in (n for n, token in enumerate(tokens) if token == BOS):
-        sep, end = tokens.index(SEP, start), tokens.index(EOS, start)
+    for first in (n for n, token in enumerate(tokens) if token == BOS):
+        sep, end = tokens.index(SEP, first), tokens.index(EOS, first)
         pairs[
-            tuple(map(data.tokenizer.decode, [tokens[start + 1 : sep], tokens[sep + 1 : end]]))
+            tuple(map(data.tokenizer.decode, [tokens[first + 1 : sep], tokens[sep + 1 : end]]))
         ] += 1
     return pairs
 
@@ -228,3 +245,52 @@ def test_excel_quotes_commas_too():
     excel, plain = (next(table_pairs(TextFile(Path(n)), ("1", "2"))) for n in ("a.tsv", "b.tsv"))
     assert excel == ("Да, така е.", "Yes, it is.")
     assert plain == ('"Да, така е."', '"Yes, it is."')
+
+
+def test_a_line_break_in_a_cell_is_named_even_where_the_columns_suffice():
+    write_lines("a.tsv", ["Да.\tYes.\tCC-BY", 'Два реда.\t"Two', 'lines."\tCC-BY'])
+    assert "line 2: a quoted cell" in refusal("prepare", "--tsv", "a.tsv")
+
+
+def test_the_wrong_columns_or_languages_are_refused(clean):
+    write_lines("a.tsv", [f"{n:07}\t{bg}\t{n:07}\t{en}" for n, (bg, en) in enumerate(PAIRS)])
+    assert "bg side of a.tsv" in refusal("prepare", "--tsv", "a.tsv")
+    assert "en side of a.tsv" in refusal("prepare", "--tsv", "a.tsv", "--columns", "2,3")
+    assert prepare("--tsv", "a.tsv", "--columns", "2,4").manifest.checksum == clean.checksum
+    half_turned = ["--train", "clean.en", "clean.bg", "--set", "data.source=en"]
+    assert "is in Cyrillic letters, not in Latin" in refusal("prepare", *half_turned)
+
+
+def test_exclude_takes_tables_and_only_the_files_that_follow_it():
+    table = write_lines("a.tsv", map("\t".join, PAIRS))
+    held = write_lines("held.tsv", map("\t".join, PAIRS[:7]))
+    assert prepare("--tsv", table, "--exclude", held).manifest.dropped["excluded"] == 7
+    assert "b.tsv" in refusal("prepare", "--tsv", table, "b.tsv", "--exclude", held)
+    other = write_lines("other", ["Nothing."])
+    assert "No training pair has" in bgnmt("prepare", "--tsv", table, "--exclude", other).stderr
+
+
+def test_a_file_name_that_is_not_utf8():
+    files = write_corpus(os.fsdecode("текст".encode("windows-1251")), PAIRS)
+    shell("bgnmt", "prepare", "--train", *files, *WORDS)
+    assert Prepared(Path("data/prepared")).manifest.arguments[1:] == list(map(str, files))
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="one core needs no workers")
+@pytest.mark.parametrize("event", ["TERM", "KILL", "a worker dies"])
+def test_an_ended_prepare_leaves_no_workers(event):
+    os.mkfifo("a.tsv")
+    process = start("bgnmt", "prepare", "--tsv", "a.tsv", "--out", "out")
+    chunk = "Да.\tYes.\n" * CHUNK_PAIRS
+    with suppress(BrokenPipeError), Path("a.tsv").open("w", encoding="utf-8") as pipe:
+        print(chunk * MAX_WORKERS, file=pipe, flush=True)  # and then it waits for more
+        workers = wait_for(psutil.Process(process.pid).children)
+        if event == "a worker dies":
+            workers[0].kill()
+            print(chunk * MAX_WORKERS, file=pipe)
+        else:
+            process.send_signal(signal.Signals[f"SIG{event}"])
+    # The workers share its standard error, so this returns only when they have all gone.
+    _, log = finish(process, {"TERM": 143, "KILL": -9}.get(event, 1), timeout=60)
+    assert "Traceback" not in log and ("want of memory" in log) == (event == "a worker dies")
+    assert event == "KILL" or not list(Path().glob(".*.draft"))

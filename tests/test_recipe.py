@@ -71,6 +71,8 @@ def test_recipe_files_as_windows_saves_them():
         ({"gradient_clipping": 5}, "gradient_clipping to 5, but the recipe makes it 1.0"),
         ({"scheduler": {"params": {"warmup_type": "log"}}}, "warmup_type"),
         ({"gradient_cliping": "auto"}, "Did you mean gradient_clipping?"),
+        ({"bf16": True}, '"bf16" must be an object'),
+        ({"zero_optimization": {"stage": 2, "overlap_com": True}}, "overlap_com"),
         ({"optimizer": {"type": "Adam"}}, "train.optimizer"),
         ({"zero_optimization": {"stage": 0}}, "must be 1, 2 or 3"),
         ({"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}}}, "offloading"),
@@ -79,5 +81,6 @@ def test_recipe_files_as_windows_saves_them():
 def test_a_deepspeed_config_cannot_contradict_the_recipe(data, change, message):
     config = json.loads((REPO / "ds_configs/zero2.json").read_text()) | change
     Path("ds.json").write_text(json.dumps(config))
-    assert message in refusal("train", "--data", data, "--deepspeed_config", "ds.json")
+    command = ["train", "--data", data, "--deepspeed_config", "ds.json"]
+    assert message in refusal(*command) and message in refusal(*command, "--dry-run")
     assert not Path("runs").exists()

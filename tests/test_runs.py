@@ -7,7 +7,7 @@ import resource
 import shlex
 import shutil
 import signal
-import time
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -33,6 +33,7 @@ from helpers import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from bgnmt import Translator
+from bgnmt.data.prepared import Prepared
 from bgnmt.model.folder import ModelFolder
 from bgnmt.training import lock
 from bgnmt.training.run import Run
@@ -68,7 +69,8 @@ def test_stopping_and_resuming_changes_nothing(train, whole):
     assert ModelFolder(Path("run")).config == ModelFolder(whole).config
     losses = {record["step"]: record["loss"] for record in metrics("run")}
     assert all(losses[record["step"]] == record["loss"] for record in metrics(whole))
-    assert "already finished" in bgnmt(*train).stderr
+    assert "already finished" in bgnmt(*train, "--set", "decode.beam=1").stderr
+    assert Run(Path("run")).record().recipe == ModelFolder(Path("run")).recipe
 
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
@@ -91,7 +93,7 @@ def test_a_damaged_checkpoint_is_passed_over(train, whole, name):
     content[content.index(b'"step": 13') + 9 if name == "state.json" else -5] ^= 1
     path.write_bytes(content)
     with Path("run/metrics.jsonl").open("a") as file:
-        file.write('{"step": 14, "lo')
+        file.write('\0\0\0\0 0.1}\n{"step": 14, "lo')
     log = bgnmt(*train).stderr
     assert "step 13 is damaged" in log and "from step 10" in log
     assert_same_run("run", whole)
@@ -107,16 +109,26 @@ def test_a_run_never_starts_afresh_in_silence(train):
     assert "Every checkpoint" in refusal(*train)
     shutil.rmtree("run/checkpoints")
     assert "lost its checkpoints" in refusal(*train)
+    assert "lost its checkpoints" in refusal(*train, "--dry-run")
 
 
 def test_a_kill_during_a_save(train, whole):
-    process = start("bgnmt", *train, "--set", "train.save_minutes=1e-9")
-    folder, deadline = Path("run/checkpoints"), time.monotonic() + 120
-    while not (folder.joinpath("step-00000002").exists() and any(folder.glob(".*.draft"))):
-        assert time.monotonic() < deadline and process.poll() is None
-    process.kill()
-    process.communicate()
-    assert "Resuming" in bgnmt(*train).stderr
+    program = """
+import os, signal
+from bgnmt import storage
+from bgnmt.cli.program import run
+
+def die_in_the_third_save(draft, checksums=storage.checksums):
+    if "step-00000003" in draft.name:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return checksums(draft)
+
+storage.checksums = die_in_the_third_save
+run()
+"""
+    finish(start("python", "-c", program, *train, "--set", "train.save_minutes=1e-9"), status=-9)
+    assert list(Path("run").rglob("*.draft"))
+    assert "from step 2" in bgnmt(*train).stderr
     assert_same_run("run", whole)
     assert not list(Path("run").rglob("*.draft"))
     assert len(Run(Path("run")).checkpoints.steps()) == 5
@@ -154,6 +166,23 @@ def test_other_data_settings_are_refused_with_a_command_that_works(data):
     assert "no prepared data in absent" in refusal("train", "--data", "absent")
 
 
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [
+        (["--set", "data.context=32"], {"data.context": 32, "model.width": 96, "model.layers": 1}),
+        (["--recipe", "portable"], {"data.context": 256, "model.attention": "causal"}),
+    ],
+)
+def test_that_command_keeps_the_direction_and_the_rest_of_the_recipe(asked, expected):
+    direction = {"data.source": "en", "data.target": "bg"}
+    texts = ["--train", *sample_corpus("a", 100)[::-1], "--out", "mine"]
+    bgnmt("prepare", *texts, "--recipe", "tiny", *options(direction | {"model.layers": 1}))
+    message = refusal("train", "--data", "mine", *asked)
+    bgnmt(*shlex.split(message.splitlines()[-1])[1:])
+    assert Prepared(Path("mine-2")).recipe.settings().items() >= (direction | expected).items()
+    bgnmt("train", "--data", "mine-2", *asked, "--dry-run")
+
+
 def test_a_requeued_job_keeps_the_runs_settings(train, data, whole, monkeypatch):
     recipe = Path("mine.toml")
     recipe.write_text(bgnmt("recipe", data).stdout)
@@ -186,6 +215,23 @@ def test_an_extended_run_equals_one_that_was_long_from_the_start(train, data):
     assert_same_run("run", "long")
 
 
+def test_an_extension_can_be_taken_back(train):
+    bgnmt(*train, "--stop-after", 3)
+    bgnmt(*train, "--extend", "--set", "train.steps=3000", "--stop-after", 6)
+    assert "is at step 6" in refusal(*train, "--extend", "--set", "train.steps=6")
+    assert "Finished 8 updates" in bgnmt(*train, "--extend", "--set", "train.steps=8").stderr
+
+
+def test_a_run_whose_model_was_taken_away_makes_another(train):
+    frozen = options({"train.learning_rate": 1e-30, "train.muon_learning_rate": 1e-30})
+    bgnmt(*train, *frozen, "--stop-after", 17)
+    Path("run/model").rename("taken")
+    bgnmt(*train)
+    assert ModelFolder(Path("run")).config.origin.step == 20
+    shutil.rmtree("run/model")
+    assert "consolidate --step 20" in bgnmt(*train).stderr
+
+
 def test_fine_tuning(trained, data):
     assert "--tokenizer-from" in refusal("train", "--data", data, "--init-from", trained)
     bgnmt("prepare", "--train", *sample_corpus("new", 100, "test"), "--tokenizer-from", trained)
@@ -213,6 +259,9 @@ def test_consolidating(whole):
     assert len(Translator.load("mean").translate(["Да."])) == 1
     assert "[5, 10, 15, 20]" in refusal("consolidate", whole, "--out", "x", "--step", 7)
     assert "holds other files" in refusal("consolidate", whole, "--out", "best")
+    Path("empty").mkdir()
+    with chdir("empty"):  # or the user's shell would be left in a deleted folder
+        assert "current folder" in refusal("consolidate", whole, "--out", ".")
     assert "consolidate" in refusal("inspect", Run(whole).checkpoints.path(5))
 
 

@@ -67,15 +67,14 @@ def test_eight_ranks_on_one_node(cluster):
 
 
 def test_a_signalled_job_on_two_nodes_requeues_and_ends_as_an_uninterrupted_one(cluster, data):
-    command = ["--data", data, *options({"train.steps": 150, "train.validate_every": 50})]
+    command = ["--data", data, *options({"train.steps": 600, "train.validate_every": 200})]
     job = cluster.submit(*ONE_EACH, SLURM / "train_multinode.sh", *command, "--run", "run")
     wait_until_training(job)
-    assert cluster.field(job, "NodeList") == "node[1-2]"
     cluster.run("scancel", "--signal=USR1", job)
     restart_when_requeued(cluster, job)
-    assert 0 < last_state("run").step < 150
+    assert 0 < last_state("run").step < 600
     assert cluster.wait(job) == "COMPLETED", log_of(job)
-    assert "Resuming run" in log_of(job)
+    assert "Resuming run" in log_of(job) and cluster.field(job, "NodeList") == "node[1-2]"
     on_ranks(2, *command, "--run", "whole")
     assert_same_run("run", "whole")
 
@@ -96,9 +95,9 @@ def test_a_preempted_job_saves_and_comes_back(cluster, data, partition):
 
 def test_a_job_that_meets_its_time_limit_saves_and_requeues(cluster, data):
     command = [SLURM / "train_8gpu.sh", "--data", data, "--run", "run", *ENDLESS]
-    job = cluster.submit(
-        "--time=3", *ONE_EACH, *command
-    )  # within the script's notice from the start
+    job = cluster.submit("--time=30", *ONE_EACH, *command)
+    wait_until_training(job)
+    cluster.run("scontrol", "update", f"JobId={job}", "TimeLimit=3")  # within the script's notice
     wait_for(lambda: "Requeueing" in log_of(job))
     wait_for(lambda: cluster.field(job, "JobState") == "PENDING")
 

@@ -1,9 +1,10 @@
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import MICRO, bgnmt, options, refusal, sample_corpus
+from helpers import MICRO, bgnmt, options, pairs_of, refusal, sample_corpus, write_corpus
 
-from bgnmt.sweep import Result, read_variants
+from bgnmt.sweep import Result, open_folder, read_variants
 
 REDUCED = options(MICRO | {"train.steps": 5, "decode.beam": 1})
 
@@ -45,4 +46,29 @@ def test_a_mistake_in_any_variant_is_found_first(texts):
     assert "Did you mean model.tied?" in refusal("sweep", "mine.toml", *texts)
     Path("mine.toml").write_text('[variants."../a"]\n')
     assert "named in letters" in refusal("sweep", "mine.toml", *texts)
+    Path("mine.toml").write_text("base = 3\n[variants.a]\n")
+    assert "no recipe or file 3" in refusal("sweep", "mine.toml", *texts)
     assert not Path("out").exists()
+
+
+def test_a_table_holds_the_results_of_one_text(texts):
+    Path("mine.toml").write_text("[variants.a]\n[variants.b]\n")
+    command = ["sweep", "mine.toml", *texts, *REDUCED]
+    assert bgnmt(*command).stdout.count(" ± ") == 2
+    write_corpus("test", pairs_of("test")[4:8])
+    assert "Not finished: `a`" in bgnmt(*command, "--only", 2).stdout
+    sample_corpus("train", 140)
+    result = bgnmt(*command, fails=True)
+    assert "Not finished: `a`, `b`" in result.stdout and "delete out/a" in result.stderr
+
+
+def test_the_jobs_of_an_array_may_start_together():
+    for attempt in range(30):
+        with ThreadPoolExecutor(9) as pool:
+            jobs = [pool.submit(open_folder, Path(f"{attempt}"), "shapes", {}) for _ in range(9)]
+        assert all(job.result() == jobs[0].result() for job in jobs)
+
+
+def test_a_sweep_refuses_several_ranks(texts, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert "one rank" in refusal("sweep", "shapes", *texts)

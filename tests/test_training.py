@@ -213,6 +213,7 @@ def test_a_consolidated_model_has_the_engines_loss_and_ties(data, stage):
     model = Translator.load("model").models[0]
     assert model.output is model.embedding
     engine, share = start_engine(data, stage, **{"model.dropout": 0})
+    assert torch.nn.functional.linear is torch._C._nn.linear  # ZeRO-3's would not compile
     engine.scatter("weights", Run(Path("run")).checkpoints.tensors(6, "weights"))
     torch.testing.assert_close(model(share.batches[0]), engine.deepspeed(share.batches[0]))
 

@@ -157,6 +157,16 @@ def test_the_users_files_survive(trained):
     assert source.read_bytes() == before
 
 
+def test_files_behind_the_standard_streams_survive(trained):
+    document, log = write_lines("doc", SOURCES[:1]), write_lines("log", ["earlier"])
+    with document.open() as stdin:
+        _, error = finish(start("bgnmt", "translate", trained, "-o", "doc", stdin=stdin), status=1)
+    assert "also an input" in error
+    with log.open("a") as stdout:
+        finish(start("bgnmt", "translate", trained, "-i", "doc", "-o", "log", stdout=stdout))
+    assert log.read_text() == f"earlier\n{TARGETS[0]}\n"
+
+
 def test_a_damaged_or_newer_model_is_refused(trained):
     shutil.copytree(trained / "model", "model")
     weights, config = Path("model/model.safetensors"), Path("model/config.json")

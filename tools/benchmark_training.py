@@ -2,8 +2,8 @@
 
     python tools/benchmark_training.py --train train.bg train.en [--eole BIN] [--sockeye BIN]
 
-bgnmt runs as `bgnmt train` does, and its rate is read from the run's metrics. The first fifth of
-each system's updates is warm-up, and is not counted.
+The first fifth of each system's updates is warm-up, and is not counted. bgnmt runs as `bgnmt train`
+does. Its rate is the median of the other four fifths, since a rare shape may compile in one.
 """
 
 import itertools
@@ -13,7 +13,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from statistics import harmonic_mean
+from statistics import median
 
 import click
 import torch
@@ -86,7 +86,7 @@ def run_bgnmt(work: Workload, config: str) -> tuple[float, float, float]:
     subprocess.run(command, check=True)
     records = read_metrics(run / "metrics.jsonl")
     timed = [record for record in records if record["step"] > work.warm_up]
-    rate, mfu = (harmonic_mean(r[name] for r in timed) for name in ("tokens_per_second", "mfu"))
+    rate, mfu = (median(r[name] for r in timed) for name in ("tokens_per_second", "mfu"))
     return rate, mfu, records[0]["time"] - start
 
 

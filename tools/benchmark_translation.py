@@ -4,7 +4,8 @@
 
 A peer runs if it is installed and the model can be exported. Every system gets the same single
 sentences, and its time includes tokenizing. A peer's time is that of its best batch size.
-"Alone" is the median time for one sentence.
+"Alone" is the median time for one sentence. On a GPU, CTranslate2 needs CUDA 12's cuBLAS on
+LD_LIBRARY_PATH, whichever CUDA torch has.
 """
 
 import tempfile
@@ -166,11 +167,16 @@ def main(model: Path, source: Path, reference: Path | None, count: int, generate
             available_peers(translator, exported, generate), exported
         )
         for precision in ("fp32", "bf16" if DEVICE == "cuda" else "int8"):
-            results = {
-                name: pool.submit(measure, name, folder, precision, lines).result()
-                for name, folder in folders.items()
-                if (name, precision) != ("transformers", "int8")
-            }
+            results = {}
+            for name, folder in folders.items():
+                if (name, precision) == ("transformers", "int8"):
+                    continue
+                try:
+                    results[name] = pool.submit(measure, name, folder, precision, lines).result()
+                except RuntimeError as error:
+                    if name == "bgnmt":
+                        raise
+                    click.echo(f"{name} failed in {precision}: {error}", err=True)
             for beam, (name, (by_beam, alone)) in product(BEAMS, results.items()):
                 (seconds, texts), (our_seconds, our_texts) = (
                     by_beam[beam],

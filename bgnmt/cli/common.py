@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 PATH = click.Path(path_type=Path, readable=False)
 POSITIVE = click.IntRange(min=1)
+STDIN, STDOUT, STDERR = (Path("/dev", name) for name in ("stdin", "stdout", "stderr"))
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -107,8 +108,12 @@ def text_file(path: Path | None, encodings: Sequence[str]) -> "TextFile":
     return TextFile(path, chosen.get(str(path.resolve()) if path else "", chosen[""]))
 
 
+def _same_file(path: Path, other: Path | None) -> bool:
+    return other is not None and path.is_file() and other.exists() and path.samefile(other)
+
+
 def refuse_overwriting(path: Path | None, inputs: Sequence[Path | None]) -> None:
-    if path and path.is_file() and any(p and p.exists() and path.samefile(p) for p in inputs):
+    if path and any(_same_file(path, other) for other in inputs):
         raise UserError(f"{path} is also an input. Choose another name for the output.")
 
 
@@ -118,17 +123,18 @@ def output(path: Path | None, inputs: Sequence[Path | None]) -> Iterator[IO[byte
     from bgnmt.storage import whole_file
     from bgnmt.text.reading import opener_for
 
-    if path in (None, Path("-")):
+    path = STDOUT if path is None or path == Path("-") else path
+    refuse_overwriting(path, inputs)
+    if path == STDOUT or _same_file(path, STDOUT):  # replacing a log would lose what it holds
         yield sys.stdout.buffer
-        return
-    assert path is not None
-    if path.exists() and not path.is_file():  # a pipe or a device
+    elif _same_file(path, STDERR):
+        yield sys.stderr.buffer
+    elif path.exists() and not path.is_file():  # a pipe or a device
         with path.open("wb") as file:
             yield file
-        return
-    refuse_overwriting(path, inputs)
-    with whole_file(path) as draft, opener_for(path)(draft, "wb") as file:
-        yield file
+    else:
+        with whole_file(path) as draft, opener_for(path)(draft, "wb") as file:
+            yield file
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

@@ -21,6 +21,19 @@ from bgnmt.errors import UserError
 if TYPE_CHECKING:
     from bgnmt.data.prepare import Texts
 
+
+class TextCommand(Command):
+    """A command with `text_options`, whose --exclude takes all the files that follow it."""
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for argument in args:
+            if spread[-2:-1] == ["--exclude"] and not argument.startswith("-"):
+                spread.append("--exclude")
+            spread.append(argument)
+        return super().parse_args(context, spread)
+
+
 text_options = options(
     click.option(
         "--train",
@@ -71,8 +84,8 @@ text_options = options(
         "--exclude",
         multiple=True,
         type=PATH,
-        metavar="FILE",
-        help="Sentences, in either language, to keep out of training. May be repeated.",
+        metavar="FILE...",
+        help="Sentences, in either language, to keep out of training.",
     ),
     encoding_option,
 )
@@ -114,9 +127,8 @@ def gather_texts(**given: Any) -> "Texts":
     return Texts(train, valid, exclude, arguments)
 
 
-@click.command(cls=Command)
+@click.command(cls=TextCommand)
 @text_options
-@click.argument("more_excluded", nargs=-1, type=PATH, metavar="")
 @click.option("--out", type=PATH, default="data/prepared", show_default=True)
 @click.option("--recipe", help="A built-in recipe or a TOML file.  [default: default]")
 @set_option
@@ -128,7 +140,6 @@ def gather_texts(**given: Any) -> "Texts":
 )
 @click.option("--overwrite", is_flag=True, help="Replace other prepared data in --out.")
 def prepare(
-    more_excluded: tuple[Path, ...],
     out: Path,
     recipe: str | None,
     assignments: tuple[str, ...],
@@ -142,15 +153,14 @@ def prepare(
     from bgnmt.model.folder import ModelFolder
     from bgnmt.recipe import load_settings, parse_assignments, recipe_name
 
-    if more_excluded and not given["exclude"]:
-        raise click.UsageError(f"Got an unexpected argument, {more_excluded[0]}.")
-    given["exclude"] += more_excluded  # so that `--exclude test.*` works
+    texts = gather_texts(**given)
     changes, tokenizer = parse_assignments(assignments), None
     name, settings = recipe_name(recipe or "default"), load_settings(recipe or "default")
     if tokenizer_from:
         if any(key.startswith("tokenizer.") for key in changes):
             raise UserError("--tokenizer-from decides the tokenizer, so --set cannot.")
         model = ModelFolder(tokenizer_from)
+        texts.arguments.extend(["--tokenizer-from", str(tokenizer_from)])
         tokenizer, inherited = model.tokenizer, model.recipe.settings()
         if recipe:
             changes = {k: v for k, v in inherited.items() if k.startswith("tokenizer.")} | changes
@@ -159,7 +169,7 @@ def prepare(
                 model.config.origin.recipe_name,
                 inherited | {"train.batch_tokens": "auto"},
             )
-    manifest = prepare(gather_texts(**given), out, name, settings, changes, tokenizer, overwrite)
+    manifest = prepare(texts, out, name, settings, changes, tokenizer, overwrite)
     print_table(describe_data(out, manifest))
 
 

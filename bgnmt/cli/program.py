@@ -1,7 +1,9 @@
 """A command as the whole program."""
 
 import atexit
+import io
 import os
+import signal
 import sys
 
 import click
@@ -23,6 +25,10 @@ def run(command: click.Command = main, name: str | None = None) -> None:
             stream.flush()
         os._exit(status)
 
+    # Slurm and `kill` send TERM. As an exception, it lets unfinished drafts be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for file names that are not UTF-8
     try:
         command(prog_name=name)
     except SystemExit as ending:

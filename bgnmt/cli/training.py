@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from bgnmt.cli.common import PATH, POSITIVE, Command, options, read_columns, set_option
-from bgnmt.cli.data import gather_texts, text_options
+from bgnmt.cli.data import TextCommand, gather_texts, text_options
 from bgnmt.errors import UserError
 from bgnmt.training.signals import catch_stop_signals
 
@@ -54,8 +54,9 @@ def train(assignments: tuple[str, ...], dry_run: bool, **given: Any) -> None:
         from bgnmt.model.memory import reuse_freed_memory
         from bgnmt.recipe import parse_assignments
         from bgnmt.training import job
+        from bgnmt.training.request import Request
 
-        request = job.Request(changes=parse_assignments(assignments), **given)
+        request = Request(changes=parse_assignments(assignments), **given)
         if dry_run:
             click.echo("\n".join(job.dry_run(request)))
             return
@@ -64,7 +65,7 @@ def train(assignments: tuple[str, ...], dry_run: bool, **given: Any) -> None:
             sys.exit(_status_when_stopped())
 
 
-@click.command(cls=Command)
+@click.command(cls=TextCommand)
 @click.argument("file")
 @text_options
 @click.option(
@@ -93,17 +94,20 @@ def sweep(
 
     FILE is a TOML file of variants, or baseline, architectures or shapes. A sweep resumes.
     """
+    if int(os.environ.get("WORLD_SIZE", os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
+        raise UserError("A sweep runs on one rank. For more GPUs, see slurm/sweep.sh, or --only.")
     with catch_stop_signals() as stop:
         from bgnmt.model.memory import reuse_freed_memory
         from bgnmt.recipe import parse_assignments
-        from bgnmt.sweep import Sweep
+        from bgnmt.sweep import Sweep, open_folder
 
         reuse_freed_memory()
         sources, references = read_columns(test, given["encodings"])
         texts = gather_texts(**given | {"exclude": given["exclude"] + test})
         out = out or Path(f"runs/sweep-{Path(file).stem}")
-        sweep = Sweep.open(out, file, parse_assignments(assignments), deepspeed_config, device)
-        stopped, failed = sweep.run(texts, (sources, references), only, stop)
+        variants = open_folder(out, file, parse_assignments(assignments))
+        sweep = Sweep(out, variants, texts, (sources, references), deepspeed_config, device)
+        stopped, failed = sweep.run(only, stop)
         click.echo(sweep.write_summary())
         if stopped:
             sys.exit(_status_when_stopped())

@@ -12,6 +12,7 @@ import click
 from bgnmt.cli.common import (
     PATH,
     POSITIVE,
+    STDIN,
     Command,
     device_option,
     encoding_option,
@@ -71,7 +72,7 @@ def translate(
 
     file = text_file(source, encodings)
     interactive = file.path is None and sys.stdin.isatty()
-    with output(out, [file.path]) as sink:
+    with output(out, [file.path or STDIN]) as sink:
         translator = load_translator(models, device, precision)
         if interactive:
             groups = _prompts(translator.recipe.data.source)
@@ -117,7 +118,6 @@ def score(
     """
     from bgnmt.progress import Progress
     from bgnmt.text.reading import aligned_lines
-    from bgnmt.text.scripts import refuse_swapped
     from bgnmt.text.windows import windows
 
     files = [text_file(path, encodings) for path in (source, target)]
@@ -126,10 +126,9 @@ def score(
             pass
     with output(out, [source, target]) as sink, Progress("Scoring", "pairs") as progress:
         translator = load_translator(models, device, "fp32")
-        languages = translator.recipe.data
         for window in windows(aligned_lines(files), lambda pair: sum(map(len, pair))):
             if not progress.done:
-                refuse_swapped(window, languages.source, languages.target, f"{source} and {target}")
+                translator.check_sides(window, f"{source} and {target}")
             for result in translator.score(*zip(*window, strict=True)):
                 fields = dict.fromkeys(["log_probability", "tokens", "per_token"])
                 if result:

@@ -31,6 +31,16 @@ class Texts:
     arguments: list[str] = field(default_factory=list)  # the options that named it, for messages
     synthetic: bool = False
 
+    def identity(self) -> list[object]:
+        """Return what changes with the text and its use, but not when its files move."""
+
+        def checksums(files: Sequence[TextFile]) -> list[str]:
+            return [storage.checksum(file.path) for file in files if file.path]
+
+        corpora = filter(None, [*self.train, self.valid])
+        described = [(checksums(c.files), c.columns, c.weight, c.back_translated) for c in corpora]
+        return [*described, checksums(self.exclude)]
+
 
 def prepare(
     texts: Texts,

@@ -4,6 +4,7 @@ The cleaned text waits on disk in chunks. Memory holds three 64-bit keys for eac
 """
 
 import hashlib
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,8 +20,10 @@ from bgnmt.progress import Progress
 from bgnmt.recipe import DataSettings
 from bgnmt.text.cleaning import fingerprint, flaw, normalize, sentence_key
 from bgnmt.text.reading import TextFile, aligned_lines
-from bgnmt.text.scripts import refuse_swapped
+from bgnmt.text.scripts import check_sides
 from bgnmt.text.tables import table_pairs
+
+log = logging.getLogger(__name__)
 
 Pair = tuple[str, ...]
 
@@ -47,7 +50,7 @@ class Corpus:
         chunk = list(islice(pairs, CHUNK_PAIRS))
         if not chunk:
             raise UserError(f"There is no text in {self}.")
-        refuse_swapped(chunk, settings.source, settings.target, str(self))
+        check_sides(chunk, settings.source, settings.target, str(self))
         while chunk:
             yield chunk
             chunk = list(islice(pairs, CHUNK_PAIRS))
@@ -96,7 +99,8 @@ def select_pairs(
 ) -> Selection:
     # The small files come first, so that a mistake in one costs no waiting.
     valid_pairs = [pair for chunk in valid.chunks(settings) for pair in chunk] if valid else []
-    excluded = _keys_of([line for file in exclude for line in file.lines()])
+    lines = (line for file in exclude for line in file.lines())
+    excluded = _keys_of([part for line in lines for part in {line, *line.split("\t")}])  # or cells
     chunks = _clean_corpora(corpora, settings, scratch)
     dropped = sum((chunk.dropped for chunk in chunks), Counter[str]())
 
@@ -119,6 +123,8 @@ def select_pairs(
     if settings.filter:
         drop("duplicate", repeated)
     drop("excluded", either_side_in(excluded))
+    if exclude and not dropped["excluded"]:
+        log.info(f"No training pair has a sentence of {', '.join(map(str, exclude))}.")
     if valid is None:
         real = np.repeat([not corpora[chunk.corpus].back_translated for chunk in chunks], sizes)
         held_out = _lowest_keys(keys[:, PAIR_KEY], keep & real & ~repeated, settings.held_out)

@@ -23,7 +23,7 @@ from bgnmt.recipe import Recipe
 from bgnmt.text.cleaning import fingerprint, normalize
 from bgnmt.text.layout import Line, is_verbatim
 from bgnmt.text.reading import MAX_LINE_BYTES
-from bgnmt.text.scripts import learned_alphabet
+from bgnmt.text.scripts import check_sides, learned_alphabet
 from bgnmt.text.sentences import halve, split_sentences
 from bgnmt.text.tokenizers import BOS, SPECIALS, Tokenizer
 
@@ -173,6 +173,11 @@ class Translator:
         encode = self.tokenizer.encode
         pairs = [join_pair(encode(s), encode(t)) for s, t in zip(left, right, strict=True)]
         return score_pairs(self.models, pairs)
+
+    def check_sides(self, pairs: Sequence[Sequence[str]], name: str = "the text") -> None:
+        """Refuse pairs whose sides are not in the alphabets of this model's languages."""
+        languages = self.recipe.data
+        check_sides(pairs, languages.source, languages.target, name, self._alphabet is not None)
 
     @cached_property
     def _networks(self) -> list[Network]:

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 from bgnmt.evaluation.metrics import Likelihood, Lines
 from bgnmt.progress import Progress
-from bgnmt.text.scripts import refuse_swapped
 from bgnmt.text.windows import windows
 
 if TYPE_CHECKING:
@@ -14,9 +13,7 @@ if TYPE_CHECKING:
 def translate_test_set(
     translator: "Translator", sources: Lines, references: Lines, **search: Any
 ) -> list[str]:
-    languages = translator.recipe.data
-    pairs = list(zip(sources, references, strict=True))
-    refuse_swapped(pairs, languages.source, languages.target, "the test set")
+    translator.check_sides(list(zip(sources, references, strict=True)), "the test set")
     translations: list[str] = []
     with Progress("Translating", "lines", len(sources)) as progress:
         for window in windows(sources):

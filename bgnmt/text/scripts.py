@@ -1,9 +1,12 @@
 """Alphabets: telling a language pair's sides apart, and spelling Cyrillic names in Latin."""
 
+import logging
 import re
 from collections.abc import Sequence
 
 from bgnmt.errors import UserError
+
+log = logging.getLogger(__name__)
 
 _LANGUAGES = {
     "Cyrillic": "be bg kk ky mk mn ru tg uk",
@@ -26,7 +29,7 @@ def script_of_language(language: str) -> str | None:
 
 
 def script_of_text(lines: Sequence[str]) -> str | None:
-    text = "".join(line[:200] for line in lines[:200])
+    text = _excerpt(lines)
     count, script = max((len(letters.findall(text)), name) for name, letters in _LETTERS.items())
     return script if count else None
 
@@ -37,10 +40,17 @@ def learned_alphabet(language: str, vocabulary: str) -> re.Pattern[str] | None:
     return letters if letters and len(letters.findall(vocabulary)) > len(vocabulary) / 20 else None
 
 
-def refuse_swapped(pairs: Sequence[Sequence[str]], source: str, target: str, name: str) -> None:
-    """Stop if the first side is in the target language's alphabet, and the second is not."""
+def check_sides(
+    pairs: Sequence[Sequence[str]], source: str, target: str, name: str, strict: bool = False
+) -> None:
+    """Stop if a side is not in its language's alphabet.
+
+    Two sides in one alphabet may be a toy task, or a pair whose languages were not named. Unless
+    the check is `strict`, they get a warning.
+    """
+    sides = [[pair[side] for pair in pairs] for side in (0, 1)]
+    found = list(map(script_of_text, sides))
     expected = [script_of_language(source), script_of_language(target)]
-    found = [script_of_text([pair[side] for pair in pairs]) for side in (0, 1)]
     if None not in expected and found != expected and found == expected[::-1]:
         raise UserError(
             f"The sides of {name} look swapped: the {source} side is in {found[0]} letters and the "
@@ -48,6 +58,28 @@ def refuse_swapped(pairs: Sequence[Sequence[str]], source: str, target: str, nam
             "(For the other direction, prepare with "
             f"--set data.source={target} --set data.target={source}.)"
         )
+    for side, language in enumerate([source, target]):
+        if (script := expected[side]) and _lacks(sides[side], script):
+            problem = (
+                f"The {language} side of {name} is in {found[side] or 'no known'} letters, not in "
+                f"{script}. Check the files, or a table's --columns. (Other languages are named "
+                "to `prepare`, with --set data.source=XX --set data.target=YY.)"
+            )
+            if strict or found[0] != found[1]:
+                raise UserError(problem)
+            log.warning(problem)
+
+
+def _lacks(lines: Sequence[str], script: str) -> bool:
+    """Whether there is enough text to judge, and hardly any of it is in this script."""
+    characters = "".join(filter(str.isalnum, _excerpt(lines)))
+    return (
+        len(characters) > 200 and len(_LETTERS[script].findall(characters)) < len(characters) / 20
+    )
+
+
+def _excerpt(lines: Sequence[str]) -> str:
+    return "".join(line[:200] for line in lines[:: 1 + len(lines) // 200])
 
 
 def romanize(word: str) -> str:

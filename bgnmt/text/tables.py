@@ -30,6 +30,11 @@ def table_pairs(file: TextFile, columns: tuple[str, str]) -> Iterator[tuple[str,
     skipped, indices = _find_header(file, top, columns)
     for number, row in chain(head[skipped:], rows):
         width = len(top[max(0, skipped - 1)])
+        if len(row) < width and row[-1].startswith('"') and row[-1].count('"') % 2:
+            raise UserError(
+                f"{file}, line {number}: a quoted cell goes on to the next line. Remove the line "
+                "breaks inside cells."
+            )
         if len(row) <= max(indices):
             raise UserError(
                 f"{file}, line {number}: expected {max(indices) + 1} tab-separated columns and "

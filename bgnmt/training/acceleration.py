@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from bgnmt.model.layers import Block
+from bgnmt.model.layers import Block, Layer, View
 from bgnmt.model.transformer import Transformer, blocks_of
 
 Run = Callable[..., Tensor]
@@ -19,22 +19,36 @@ MAX_SHAPES = 128  # compiled variants of one function
 def accelerate(
     model: Transformer, compiled: bool, cuda_graphs: bool, recompute: bool, zero3: bool
 ) -> None:
-    run: Run = Block.run_layers
+    def maybe_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+        return torch.compile(function, dynamic=False) if compiled else function
+
     if compiled:
         torch.compiler.reset()
         torch._dynamo.config.recompile_limit = MAX_SHAPES
-        if zero3 or recompute:  # these act between the blocks, so the parts are compiled singly
-            run = torch.compile(run, dynamic=False)
-            model.loss = torch.compile(model.loss, dynamic=False)
-        else:
+    if not (zero3 or recompute):
+        if compiled:
             mode = "reduce-overhead" if cuda_graphs else "default"
             model.forward = torch.compile(model.forward, mode=mode, dynamic=False)  # type: ignore[method-assign]
-    if recompute:
-        run = partial(checkpoint, run, use_reentrant=False)
-    elif zero3:
-        run = partial(_run_without_holding_weights, run)
+        return
+
+    # These act between the blocks or the layers, so the parts are compiled singly.
+    model.loss = maybe_compiled(model.loss)
+    if not zero3:
+        run = partial(_recompute_each_layer, maybe_compiled(Layer.__call__))
+    elif recompute:  # a whole block, since a layer's slices would keep the gathered weights alive
+        run = partial(checkpoint, maybe_compiled(Block.run_layers), use_reentrant=False)
+    else:
+        run = partial(_run_without_holding_weights, maybe_compiled(Block.run_layers))
     for block in blocks_of(model):
         block.run = run
+
+
+def _recompute_each_layer(
+    run_layer: Run, block: Block, weights: dict[str, Tensor], x: Tensor, view: View
+) -> Tensor:
+    for layer in block.layers(weights):
+        x = checkpoint(run_layer, layer, x, view, use_reentrant=False)
+    return x
 
 
 def _run_without_holding_weights(

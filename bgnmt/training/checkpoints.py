@@ -75,15 +75,14 @@ class Checkpoints:
             with storage.scratch_folder(self.path(step)) as bin_:  # so that it vanishes at once
                 self.path(step).rename(bin_ / "old")
 
-    def state(self, step: int, verify: bool = True) -> State:
+    def state(self, step: int) -> State:
         path = self.path(step)
         if not (path / STATE).is_file():
             raise UserError(f"{path / STATE} is missing.")
         checkpoint = Checkpoint.read(path / STATE)
         if checkpoint.state_checksum != _sum(checkpoint.state.model_dump(exclude_unset=True)):
             raise UserError(f"{path / STATE} was altered.")
-        if verify:
-            storage.verify(path, checkpoint.files)
+        storage.verify(path, checkpoint.files)
         return checkpoint.state
 
     def tensors(self, step: int, kind: str) -> dict[str, "Tensor"]:

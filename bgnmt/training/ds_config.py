@@ -25,6 +25,7 @@ KEYS = """
     tensorboard timers train_batch_size train_micro_batch_size_per_gpu wall_clock_breakdown wandb
     zero_allow_untested_optimizer zero_optimization
 """.split()  # noqa: SIM905
+TABLES = ["bf16", "data_types", "scheduler", "zero_optimization"]
 REFUSED = {
     "optimizer": "the recipe chooses the optimizer, with train.optimizer",
     "fp16": "training is in bf16 or fp32",
@@ -52,6 +53,8 @@ def read_config(name: str) -> Config:
             raise UserError(f'Remove "{key}" from {name}: {REFUSED[key]}.')
         elif key not in KEYS:
             raise UserError(f'{name} has the unknown key "{key}". {suggestion(key, KEYS)}')
+        elif key in TABLES and not isinstance(value, dict):
+            raise UserError(f'{name}: "{key}" must be an object, as in ds_configs/zero2.json.')
     zero = config.get("zero_optimization", {})
     if zero.get("stage") not in (1, 2, 3):
         raise UserError(f"{name}: zero_optimization.stage must be 1, 2 or 3.")
@@ -76,6 +79,8 @@ def resolve_config(
         "gradient_clipping": recipe.train.clip_norm,
         "zero_allow_untested_optimizer": True,
         "zero_optimization.compute_grad_norm": True,  # it shows a gradient that is not finite
+        # ZeRO-3's own `linear`, which would replace torch's, breaks compiled graphs.
+        "zero_optimization.memory_efficient_linear": False,
         "bf16.check_grad_overflow": True,
         "scheduler.type": "WarmupCosineLR",
         "scheduler.params.total_num_steps": steps,
@@ -99,3 +104,13 @@ def resolve_config(
         config["bf16"]["enabled"] = native_bf16
     config.setdefault("timers", {"throughput": {"enabled": False}})  # it would wait for the GPU
     return config
+
+
+def check_config(config: Config) -> None:
+    """Have DeepSpeed read a resolved config now, before a job is queued or a run stores it."""
+    from deepspeed.runtime.config import DeepSpeedConfig
+
+    try:
+        DeepSpeedConfig(config | {"train_batch_size": None})  # it does not know the ranks yet
+    except (AssertionError, TypeError, ValueError) as error:
+        raise UserError(f"DeepSpeed refuses its config: {error}") from None

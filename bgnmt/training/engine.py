@@ -78,6 +78,8 @@ class Engine:
             self.deepspeed.backward(loss * scale)
             self.deepspeed.step()
         self.optimizer.updates += self.applied
+        if self.zero3 and self.ranks.device.type == "cuda":
+            torch.cuda.synchronize()  # its next gather is on a stream that waits for no other
         return cross_entropy / total_weight
 
     def _measure_gradient(self) -> Tensor:

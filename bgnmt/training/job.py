@@ -19,8 +19,9 @@ from bgnmt.model.transformer import count_parameters
 from bgnmt.recipe import load_settings, recipe_name
 from bgnmt.training.checkpoints import State
 from bgnmt.training.lock import RunLock
-from bgnmt.training.plan import Plan, Request, make_plan, requeued
-from bgnmt.training.ranks import Ranks, join_ranks
+from bgnmt.training.plan import Plan, make_plan
+from bgnmt.training.ranks import Ranks, import_deepspeed, join_ranks
+from bgnmt.training.request import Request, requeued
 from bgnmt.training.run import LOCK, Run, RunRecord
 from bgnmt.training.signals import StopRequest
 
@@ -57,25 +58,27 @@ def train(request: Request, stop: StopRequest) -> bool:
 
 def dry_run(request: Request) -> list[str]:
     """Check all that can be checked without a GPU, write nothing, and describe the run."""
+    import_deepspeed(torch.device("cpu"))
     with ExitStack() as stack:
         data, run = _find_data_and_run(request, stack)
         run.refuse_foreign_folder()
         storage.verify(data.folder, data.manifest.files)
-        plan, _ = make_plan(request, data, run, ranks=1, native_bf16=False)
-    state, settings = run.checkpoints.newest_whole(), plan.recipe.train
+        state = run.state()
+        plan, _ = make_plan(request, data, run, state.step, ranks=1, native_bf16=False)
+    settings = plan.recipe.train
     parameters = count_parameters(plan.recipe, plan.vocab_size)
     tensors = 3 + bool(settings.average_decay)  # the weights, two moments at most, the average
     needed = 4 * parameters * (tensors * (settings.keep_checkpoints + 1) + 2)
     existing = next(folder for folder in (run.folder / LOCK).resolve().parents if folder.exists())
     free = shutil.disk_usage(existing).free
-    if free < needed and not state:
+    if free < needed and not state.step:
         raise UserError(
             f"The run needs up to {needed / 1e9:.2f} GB, and {existing} has {free / 1e9:.2f} GB "
             "free. Choose another --run, or lower train.keep_checkpoints."
         )
     return [
         f"Data: {_describe_data(data)}",
-        f"Run: {run.folder}, {f'at step {state.step}' if state else 'new'}",
+        f"Run: {run.folder}, {f'at step {state.step}' if state.step else 'new'}",
         f"Model: {parameters:,} parameters, under ZeRO-{plan.zero_stage}",
         f"Updates: {_describe_updates(plan, data)}",
         f"Disk: up to {needed / 1e9:.2f} GB, of {free / 1e9:.0f} GB free",
@@ -120,24 +123,18 @@ def _open(
     existed = run.exists
     if existed:
         stack.enter_context(lock)
-    plan, record = make_plan(request, data, run, ranks.size, native_bf16)
+    state = run.state()
+    plan, record = make_plan(request, data, run, state.step, ranks.size, native_bf16)
     if not existed:  # only now, so that a refused command leaves no folder behind
         run.folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(lock)
         if run.exists:
             raise UserError(f"Another job has just created {run.folder}. Choose another --run.")
 
-    state = run.checkpoints.newest_whole() or State()
-    if not state.step and run.lost_checkpoints():
-        raise UserError(
-            f"{run.folder} has lost its checkpoints, so it cannot resume. To train on from its "
-            f"best model, start another --run with --init-from {run.folder}."
-        )
-    if existed:
-        old = run.record()
-        record.extended_at = state.step if record.steps > old.steps else old.extended_at
     if state.step == record.extended_at:
-        state.stale = 0  # the rate has just risen again, so patience starts over
+        state.stale = 0  # the schedule has just changed, so patience starts over
+    if existed and record.finished(state) and run.record().finished(state):
+        record = run.record()  # nothing will be trained, so its record stays true
     run.open(record, state.step, data, None if existed else request.parent)
 
     log.info(f"Data: {_describe_data(data)}")
@@ -218,6 +215,8 @@ def _report(run: Run, record: RunRecord, state: State) -> None:
         outcome = f"Finished {state.step:,} updates in {state.seconds / 60:.1f} minutes."
     if best := run.best_scores():
         outcome += f" The best model, {run.model}, has validation BLEU {best['bleu']:.2f}."
+    elif state.best:
+        outcome += f" {run.model} is gone; `bgnmt consolidate --step {state.step}` makes a model."
     if record.synthetic:
         outcome += " This run is on the built-in synthetic sample, not on real text."
     log.info(outcome)

@@ -133,10 +133,10 @@ class Trainer:
         scores, signature, samples = validate(weights, self.plan.recipe, self.data, self.ranks)
         if is_better(scores, state.best):
             state.best, state.best_step, state.stale = scores, state.step, 0
-            kind = "moving average" if averaged else "raw"
-            self.write(lambda: self.run.offer_best_model(weights, state.step, kind, scores))
         else:
             state.stale += 1
+        kind = "moving average" if averaged else "raw"
+        self.write(lambda: self.run.offer_best_model(weights, state.step, kind, scores))
         perplexity = f", perplexity {scores['perplexity']:.2f}" if "perplexity" in scores else ""
         log.info(
             f"Step {state.step}: validation BLEU {scores['bleu']:.2f}, chrF {scores['chrf']:.2f}"
@@ -188,6 +188,9 @@ def start_trainer(
         for kind in engine.kinds:
             engine.scatter(kind, run.checkpoints.tensors(state.step, kind))
         engine.set_updates(state.updates)
-    with Metrics(run, state.step) if ranks.leads else nullcontext() as metrics:
-        yield Trainer(plan, data, run, ranks, engine, state, stop, lock, metrics)
-    engine.deepspeed.destroy()  # a sweep builds many engines in one process
+    try:
+        with Metrics(run, state.step) if ranks.leads else nullcontext() as metrics:
+            yield Trainer(plan, data, run, ranks, engine, state, stop, lock, metrics)
+    finally:
+        if ranks.size == 1:  # a sweep builds many engines in one process
+            engine.deepspeed.destroy()

@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,9 +29,12 @@ TRAIN_TAGS = ("loss", "lr", "gradient_norm", "tokens_per_second", "mfu", "skippe
 
 
 def read_metrics(path: Path) -> list[Record]:
-    """Return the records, without a last line that a kill cut short."""
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines if line.endswith(b"}")]
+    """Return the records, without any that a kill or a crash has damaged."""
+    records = []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with suppress(ValueError):
+            records.append(json.loads(line.decode()))
+    return records
 
 
 class Metrics:

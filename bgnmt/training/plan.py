@@ -1,37 +1,28 @@
-"""Deciding what a `train` command will do, and refusing what it must not. Nothing here writes."""
+"""Deciding what a `train` command will do. Nothing here writes."""
 
 import logging
 import math
-import os
-import shlex
-from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
+from dataclasses import dataclass
 
 from bgnmt.data.prepared import Manifest, Prepared
 from bgnmt.data.stream import Split
 from bgnmt.errors import UserError
 from bgnmt.model.folder import WEIGHTS, ModelFolder
 from bgnmt.recipe import (
-    FIXED_BY_PREPARE,
-    KEYS,
     Recipe,
     Settings,
     built_in_recipes,
-    differences,
     load_settings,
     overlay,
     recipe_name,
 )
-from bgnmt.training.ds_config import Config, read_config, resolve_config
+from bgnmt.training.checks import LENGTH, SHAPE, check_data, check_parent, check_resume
+from bgnmt.training.ds_config import Config, check_config, read_config, resolve_config
+from bgnmt.training.request import Request, requeued
 from bgnmt.training.run import Run, RunRecord, installed_versions
 
 log = logging.getLogger(__name__)
 
-# What may differ when a run resumes; and, besides that, when it is extended.
-FREE = KEYS[KEYS.index("train.micro_batch_tokens") :]
-LENGTH = ["train.steps", "train.epochs", "train.patience"]
-SHAPE = [key for key in KEYS if key.startswith("model.") and "dropout" not in key]
 FINE_TUNING_RATE = 0.25
 FINE_TUNING = {
     "train.epochs": 3,
@@ -39,27 +30,6 @@ FINE_TUNING = {
     "train.warmup": 0.05,
     "train.validate_every": 0.2,
 }
-
-
-@dataclass(frozen=True)
-class Request:
-    """The options of `bgnmt train`."""
-
-    data: Path | None = None
-    run: Path | None = None
-    recipe: str | None = None
-    changes: Settings = field(default_factory=dict)
-    deepspeed_config: str | None = None
-    init_from: Path | None = None
-    sample: bool = False
-    extend: bool = False
-    stop_after: int | None = None
-    device: str | None = None
-
-    @cached_property
-    def parent(self) -> ModelFolder | None:
-        """The model to fine-tune. Opening it reads all its weights, so that is done once."""
-        return ModelFolder(self.init_from) if self.init_from else None
 
 
 @dataclass(frozen=True)
@@ -96,13 +66,8 @@ class Plan:
         return self.deepspeed_config["bf16"]["enabled"]
 
 
-def requeued() -> bool:
-    """Whether Slurm has restarted this job. Files that its command names may since have changed."""
-    return int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
-
-
 def make_plan(
-    request: Request, data: Prepared, run: Run, ranks: int, native_bf16: bool
+    request: Request, data: Prepared, run: Run, step: int, ranks: int, native_bf16: bool
 ) -> tuple[Plan, RunRecord]:
     old, manifest = run.record() if run.exists else None, data.manifest
     if old and requeued():
@@ -115,12 +80,13 @@ def make_plan(
 
     name, settings = _settings(request, data, old, parent)
     recipe = Recipe.resolve(settings, manifest.tokens)
-    _check_data(recipe, request, data)
+    check_data(settings, request, data)
     if request.deepspeed_config or not old:
         config = read_config(request.deepspeed_config or "zero2")
     else:
         config = old.deepspeed_file
     plan = Plan.of(recipe, manifest, config, ranks, native_bf16)
+    check_config(plan.deepspeed_config)
     initial = old.initial_weights_checksum if old else None
     record = RunRecord(
         recipe_name=old.recipe_name if old else name,
@@ -135,11 +101,12 @@ def make_plan(
         versions=installed_versions(),
     )
     if old:
-        _check_resume(old, record, request, run)
+        check_resume(old, record, request, run, step)
+        record.extended_at = old.extended_at if record.steps == old.steps else step
     elif request.extend:
         raise UserError(f"There is no run to extend in {run.folder}.")
     if parent:
-        _check_parent(parent, recipe, data)
+        check_parent(parent, recipe, data)
     _advise(plan)
     return plan, record
 
@@ -160,7 +127,8 @@ def _settings(
         name, settings = old.recipe_name, old.recipe.settings()
     else:
         name = recipe_name(request.recipe) if request.recipe else manifest.recipe_name
-        settings = load_settings(request.recipe) if request.recipe else manifest.settings
+        direction = {key: manifest.settings[key] for key in ("data.source", "data.target")}
+        settings = load_settings(request.recipe, direction) if request.recipe else manifest.settings
         is_users_file = request.recipe and request.recipe not in built_in_recipes()
         if (request.init_from or (old and old.initial_weights_checksum)) and not is_users_file:
             settings = _for_fine_tuning(settings, manifest)
@@ -182,55 +150,6 @@ def _for_fine_tuning(settings: Settings, manifest: Manifest) -> Settings:
         "train.muon_learning_rate": FINE_TUNING_RATE * recipe.train.muon_learning_rate,
     }
     return overlay(settings, FINE_TUNING | rates)
-
-
-def _check_data(recipe: Recipe, request: Request, data: Prepared) -> None:
-    wanted, fixed = recipe.settings(), data.recipe.settings()
-    unused = "tokenizer.vocab_size" if recipe.tokenizer.kind == "word" else "tokenizer.min_count"
-    keys = [key for key in FIXED_BY_PREPARE if key != unused]
-    if difference := differences(fixed, wanted, keys):
-        name = request.recipe or data.manifest.recipe_name
-        command = ["bgnmt", "prepare", *data.manifest.arguments, "--out", f"{data.folder}-2"]
-        command += ["--recipe", name] if request.recipe else []
-        base = load_settings(request.recipe or "default")
-        for key in keys:
-            if wanted[key] != base[key]:
-                command += ["--set", f"{key}={str(wanted[key]).lower()}"]
-        raise UserError(
-            f"{data.folder} was prepared with other settings: {difference}. To prepare it with "
-            f"these, run:\n  {shlex.join(command)}"
-        )
-
-
-def _check_resume(old: RunRecord, new: RunRecord, request: Request, run: Run) -> None:
-    fresh = "Choose another --run to start afresh."
-    if old.data_checksum != new.data_checksum:
-        raise UserError(
-            f"{run.folder} was trained on other data: {old.data_path or 'the built-in sample'}, "
-            f"with checksum {old.data_checksum[:12]}, not {new.data_checksum[:12]}. {fresh}"
-        )
-    if old.initial_weights_checksum != new.initial_weights_checksum:
-        raise UserError(f"{run.folder} did not start from the model {request.init_from}. {fresh}")
-    before, after = old.recipe.settings(), new.recipe.settings()
-    if difference := differences(before, after, [k for k in KEYS if k not in FREE + LENGTH]):
-        raise UserError(f"{run.folder} has other settings: {difference}. {fresh}")
-    if (difference := differences(before, after, LENGTH)) and not request.extend:
-        raise UserError(
-            f"{run.folder} has other settings: {difference}. Add --extend to lengthen it. {fresh}"
-        )
-    if new.steps < old.steps:
-        raise UserError(f"--extend cannot shorten a run of {old.steps} updates to {new.steps}.")
-
-
-def _check_parent(parent: ModelFolder, recipe: Recipe, data: Prepared) -> None:
-    if parent.tokenizer.stored != data.tokenizer.stored:
-        raise UserError(
-            f"{data.folder} has another tokenizer than {parent.path}. Prepare it with "
-            f"--tokenizer-from {shlex.quote(str(parent.path))}."
-        )
-    keys = SHAPE + ["data.context"] * (recipe.model.positions == "learned")
-    if difference := differences(parent.recipe.settings(), recipe.settings(), keys):
-        raise UserError(f"The shape of {parent.path} cannot change: {difference}.")
 
 
 def _advise(plan: Plan) -> None:

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-TIMEOUT = timedelta(minutes=20)  # long enough for one rank to compile, or to write a checkpoint
+TIMEOUT = timedelta(minutes=20)  # long enough for rank 0 to check or to write a checkpoint
 SLURM_GPU_VARIABLES = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
 
 
@@ -131,7 +131,7 @@ def join_ranks(device_name: str | None) -> Ranks:
     if device.type == "cpu" and size > 1 and "OMP_NUM_THREADS" not in environ:
         hosts = ranks.gather(socket.gethostname())
         torch.set_num_threads(max(1, usable_cores() // hosts.count(hosts[rank])))
-    _import_deepspeed(device)
+    import_deepspeed(device)
     return ranks
 
 
@@ -154,7 +154,7 @@ def _choose_device(name: str | None, local_rank: int) -> torch.device:
     return torch.device("cpu")
 
 
-def _import_deepspeed(device: torch.device) -> None:
+def import_deepspeed(device: torch.device) -> None:
     os.environ["DS_ACCELERATOR"] = device.type
     os.environ.setdefault("DS_IGNORE_CUDA_DETECTION", "1")  # we build no ops, so need no nvcc
     # Triton's cache defaults to the home folder, where it hangs or races if that is on NFS.

@@ -31,7 +31,7 @@ class RunRecord(storage.Record):
     recipe_name: str
     recipe: Recipe
     steps: int
-    extended_at: int = 0  # the step at which `steps` was last raised
+    extended_at: int = 0  # the step at which `steps` last changed
     data_path: Path | None  # None for the built-in sample
     data_checksum: str
     synthetic: bool
@@ -75,12 +75,17 @@ class Run:
 
     def refuse_foreign_folder(self) -> None:
         if not self.exists:
-            drafts = [path.name for path in self.folder.glob(".*.draft")]
-            storage.refuse_foreign_files(self.folder, [LOCK, COMPANIONS, *drafts])
+            storage.refuse_foreign_files(self.folder, [LOCK, COMPANIONS, RECORD])
 
-    def lost_checkpoints(self) -> bool:
-        """Whether a run that has no checkpoint once had one. The first save leaves a mark."""
-        return (self.folder / HAS_SAVED).exists()
+    def state(self) -> State:
+        """Return the state to go on from. The first save leaves a mark, so a loss is noticed."""
+        state = self.checkpoints.newest_whole()
+        if not state and (self.folder / HAS_SAVED).exists():
+            raise UserError(
+                f"{self.folder} has lost its checkpoints, so it cannot resume. To train on from "
+                f"its best model, start another --run with --init-from {self.folder}."
+            )
+        return state or State()
 
     def save_checkpoint(
         self, state: State, tensors: dict[str, dict[str, "Tensor"]], keep: int
@@ -114,8 +119,8 @@ class Run:
     def offer_best_model(
         self, weights: dict[str, "Tensor"], step: int, description: str, scores: dict[str, float]
     ) -> None:
-        """Replace the model, unless it is a better one from steps that the run is repeating."""
-        if (kept := self.best_scores()) and is_better(kept, scores):
+        """Keep these weights if they beat the folder's model, or if that has been taken away."""
+        if not is_better(scores, self.best_scores()):
             return
         ours = {
             CONFIG,
