@@ -266,8 +266,11 @@ def test_exclude_takes_tables_and_only_the_files_that_follow_it():
     held = write_lines("held.tsv", map("\t".join, PAIRS[:7]))
     assert prepare("--tsv", table, "--exclude", held).manifest.dropped["excluded"] == 7
     assert "b.tsv" in refusal("prepare", "--tsv", table, "b.tsv", "--exclude", held)
+    excluding = ["prepare", "--tsv", table, "--exclude"]
+    assert "no text in empty" in refusal(*excluding, write_lines("empty", [""]))
+    assert "with tabs" in refusal(*excluding, write_lines("held.csv", map(",".join, PAIRS)))
     other = write_lines("other", ["Nothing."])
-    assert "No training pair has" in bgnmt("prepare", "--tsv", table, "--exclude", other).stderr
+    assert "No training pair has" in bgnmt(*excluding, other).stderr
 
 
 def test_a_file_name_that_is_not_utf8():

@@ -99,8 +99,7 @@ def select_pairs(
 ) -> Selection:
     # The small files come first, so that a mistake in one costs no waiting.
     valid_pairs = [pair for chunk in valid.chunks(settings) for pair in chunk] if valid else []
-    lines = (line for file in exclude for line in file.lines())
-    excluded = _keys_of([part for line in lines for part in {line, *line.split("\t")}])  # or cells
+    excluded = _keys_of([sentence for file in exclude for sentence in _to_exclude(file)])
     chunks = _clean_corpora(corpora, settings, scratch)
     dropped = sum((chunk.dropped for chunk in chunks), Counter[str]())
 
@@ -164,6 +163,16 @@ def _clean_chunk(settings: DataSettings, job: tuple[Chunk, list[Pair]]) -> Chunk
     chunk.checksum = hashlib.sha256(text).hexdigest()
     chunk.keys = np.array(keys, dtype=np.uint64).reshape(-1, 3)
     return chunk
+
+
+def _to_exclude(file: TextFile) -> set[str]:
+    """Return a file's lines, and their cells in case it is a table."""
+    if file.path and ".csv" in map(str.lower, file.path.suffixes):
+        raise UserError(f"--exclude cannot read {file}. Save it with tabs between the columns.")
+    sentences = {part for line in file.lines() for part in (line, *line.split("\t"))}
+    if not any(map(str.strip, sentences)):
+        raise UserError(f"There is no text in {file}, so it would exclude nothing.")
+    return sentences
 
 
 def _keys_of(sentences: list[str]) -> np.ndarray:
