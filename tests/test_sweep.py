@@ -17,7 +17,9 @@ def texts():
     return ["--train", *train, "--valid", *dev, "--test", *test, "--out", "out"]
 
 
-@pytest.mark.parametrize(("name", "count"), [("baseline", 9), ("architectures", 4), ("shapes", 5)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("baseline", 9), ("architectures", 4), ("shapes", 5), ("laptop", 6)]
+)
 def test_the_shipped_sweeps_run_through(texts, name, count):
     table = bgnmt("sweep", name, *texts, *REDUCED).stdout
     assert table.count(" ± ") == count == len(read_variants(name, {}).settings)

@@ -92,7 +92,7 @@ def sweep(
 ) -> None:
     """Prepare, train and score variants of a recipe, and tabulate them.
 
-    FILE is a TOML file of variants, or baseline, architectures or shapes. A sweep resumes.
+    FILE is a TOML file of variants, or baseline, architectures, shapes or laptop. It resumes.
     """
     if int(os.environ.get("WORLD_SIZE", os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
         raise UserError("A sweep runs on one rank. For more GPUs, see slurm/sweep.sh, or --only.")
