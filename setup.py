@@ -11,7 +11,7 @@ setup(
     python_requires=">=3.11",
     packages=[
         *find_packages(include=["bgnmt*"]),
-        "bgnmt.recipes",
+        "bgnmt.recipe.built_in",
         "bgnmt.sweeps",
         "bgnmt.ds_configs",
     ],

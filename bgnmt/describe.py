@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from bgnmt.data.prepared import MANIFEST, Manifest
+from bgnmt.data.manifest import MANIFEST, Manifest
 from bgnmt.errors import UserError
 from bgnmt.model.folder import CONFIG, ModelFolder
 from bgnmt.recipe import Recipe, Settings
-from bgnmt.training.checkpoints import STATE
-from bgnmt.training.run import Run
+from bgnmt.runs.checkpoints import STATE
+from bgnmt.runs.run import Run
 
 Rows = list[tuple[str, str]]
 

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from bgnmt import storage
 from bgnmt.data.prepare import Texts, prepare
-from bgnmt.decoding.translator import Translator
 from bgnmt.errors import UserError
 from bgnmt.evaluation.metrics import Lines, corpus_scores
 from bgnmt.evaluation.models import assess
 from bgnmt.model.folder import ModelFolder
 from bgnmt.recipe import Recipe, Settings, flatten, load_settings, overlay, read_toml
+from bgnmt.runs.run import Run
 from bgnmt.text.cleaning import fingerprint
 from bgnmt.training import job
 from bgnmt.training.request import Request, requeued
-from bgnmt.training.run import Run
 from bgnmt.training.signals import StopRequest
+from bgnmt.translating.translator import Translator
 
 log = logging.getLogger(__name__)
 

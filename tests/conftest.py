@@ -5,7 +5,7 @@ from helpers import MICRO, bgnmt, options, sample_corpus
 from hypothesis import settings
 
 from bgnmt import Translator
-from bgnmt.text.sample import write_sample
+from bgnmt.corpora.sample import write_sample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

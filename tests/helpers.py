@@ -13,10 +13,10 @@ import torch
 from click.testing import CliRunner
 
 from bgnmt.cli import main
+from bgnmt.corpora.sample import sample_pairs
 from bgnmt.model.transformer import Transformer
 from bgnmt.recipe import Recipe, load_settings, overlay
-from bgnmt.text.sample import sample_pairs
-from bgnmt.training.run import Run
+from bgnmt.runs.run import Run
 
 REPO = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

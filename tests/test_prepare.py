@@ -25,12 +25,12 @@ from helpers import (
     write_lines,
 )
 
-from bgnmt.data.parallel import MAX_WORKERS, usable_cores
+from bgnmt.corpora.selection import CHUNK_PAIRS
+from bgnmt.corpora.tables import table_pairs
 from bgnmt.data.prepared import Prepared
-from bgnmt.data.selection import CHUNK_PAIRS
 from bgnmt.data.stream import Stream
+from bgnmt.parallel import MAX_WORKERS, usable_cores
 from bgnmt.text.reading import TextFile
-from bgnmt.text.tables import table_pairs
 from bgnmt.text.tokenizers import BOS, EOS, SEP, TAG
 
 PAIRS = [*pairs_of("train")[:60], ('Той каза "да" на своя народ.', 'He said "yes" to his people.')]

@@ -18,8 +18,9 @@ from bgnmt.recipe import KEYS
 
 BRIEF = {"train.steps": 4, "train.validate_every": 4}
 FIXTURES = REPO / "tests/fixtures/v1"
-LAYERS = ["errors", "storage", "progress", "recipe", "text", "data", "model", "decoding"]
-LAYERS += ["evaluation", "training", "describe", "sweep", "cli", "train", "__main__", "__init__"]
+LAYERS = ["errors", "storage", "progress", "parallel", "recipe", "text", "corpora", "data", "model"]
+LAYERS += ["decoding", "translating", "evaluation", "filtering", "runs", "training", "describe"]
+LAYERS += ["sweep", "cli", "train", "__main__", "__init__"]
 
 
 def test_the_readmes_commands(monkeypatch, sample):
@@ -96,7 +97,7 @@ def test_an_install_outside_the_checkout(way):
     shell("env/bin/bgnmt", "train", "--deepspeed_config", "zero3", *options(BRIEF))
     out, _ = shell("env/bin/bgnmt", "translate", "runs/sample", "-i", write_lines("in", ["Да."]))
     assert out.count("\n") == 1
-    assert {path.name for path in site.glob("bgnmt/*/*")} >= {"report.html", "baseline.toml"}
+    assert {path.name for path in site.glob("bgnmt/**/*")} >= {"report.html", "baseline.toml"}
 
 
 def test_translating_needs_no_deepspeed(trained):

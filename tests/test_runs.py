@@ -35,8 +35,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from bgnmt import Translator
 from bgnmt.data.prepared import Prepared
 from bgnmt.model.folder import ModelFolder
-from bgnmt.training import lock
-from bgnmt.training.run import Run
+from bgnmt.runs import lock
+from bgnmt.runs.run import Run
 
 
 @pytest.fixture(scope="module")

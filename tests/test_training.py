@@ -29,11 +29,11 @@ from bgnmt.data.prepared import Prepared
 from bgnmt.data.stream import Stream
 from bgnmt.model.transformer import Transformer
 from bgnmt.recipe import load_settings
+from bgnmt.runs.run import Run
 from bgnmt.training.ds_config import read_config
 from bgnmt.training.loader import shares
 from bgnmt.training.plan import Plan
 from bgnmt.training.ranks import join_ranks
-from bgnmt.training.run import Run
 
 SHORT = [*NO_DROPOUT, "--set", "train.steps=6", "--set", "train.clip_norm=0.5"]
 

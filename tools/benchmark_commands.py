@@ -18,10 +18,10 @@ import torch
 from timing import run, run_watching_memory, write_corpus
 
 from bgnmt.cli.common import PATH, Command, print_table, read_columns
-from bgnmt.data.parallel import usable_cores
 from bgnmt.data.prepared import Prepared
 from bgnmt.data.stream import Split, Stream
-from bgnmt.training.checkpoints import Checkpoints
+from bgnmt.parallel import usable_cores
+from bgnmt.runs.checkpoints import Checkpoints
 from bgnmt.training.ds_config import read_config
 from bgnmt.training.loader import shares
 from bgnmt.training.plan import Plan

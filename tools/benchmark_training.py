@@ -22,15 +22,15 @@ from peers import Workload, eole_pairs_per_second, sockeye_pairs_per_second
 from torch import Tensor, nn
 
 from bgnmt.cli.common import PATH, Command, print_table, set_option
+from bgnmt.corpora.selection import Corpus
 from bgnmt.data.packing import join_pair
 from bgnmt.data.prepare import Texts, prepare
 from bgnmt.data.prepared import Prepared
-from bgnmt.data.selection import Corpus
 from bgnmt.recipe import Recipe, load_settings, overlay, parse_assignments
+from bgnmt.runs.metrics import read_metrics
 from bgnmt.text.cleaning import normalize
 from bgnmt.text.reading import TextFile, aligned_lines
 from bgnmt.text.tokenizers import PAD, WordTokenizer
-from bgnmt.training.metrics import read_metrics
 
 
 class PlainModel(nn.Module):

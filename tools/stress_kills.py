@@ -17,9 +17,9 @@ from pathlib import Path
 import click
 
 from bgnmt.model.folder import ModelFolder
+from bgnmt.runs.metrics import read_metrics
+from bgnmt.runs.run import Run
 from bgnmt.storage import checksums
-from bgnmt.training.metrics import read_metrics
-from bgnmt.training.run import Run
 
 SETTINGS = [
     "model.dropout=0.1",

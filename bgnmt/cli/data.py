@@ -93,8 +93,8 @@ text_options = options(
 
 def gather_texts(**given: Any) -> "Texts":
     """Turn the values of `text_options` into what `prepare` takes."""
+    from bgnmt.corpora.selection import Corpus
     from bgnmt.data.prepare import Texts
-    from bgnmt.data.selection import Corpus
 
     first, comma, second = given["columns"].partition(",")
     if not comma:
@@ -177,7 +177,7 @@ def prepare(
 @click.option("--out", type=PATH, default="data/sample", show_default=True)
 def sample(out: Path) -> None:
     """Write the built-in synthetic sample as text: train, dev and test."""
-    from bgnmt.text.sample import write_sample
+    from bgnmt.corpora.sample import write_sample
 
     write_sample(out)
     click.echo(f"Wrote the synthetic sample to {out}.", err=True)
@@ -199,7 +199,7 @@ def download(
 
     NAME is europarl, setimes, tatoeba, or any OPUS corpus with its version, as in DGT:v2019.
     """
-    from bgnmt.text.download import download, find_source
+    from bgnmt.corpora.download import download, find_source
 
     for source in [find_source(name, languages, mirror and mirror.rstrip("/")) for name in names]:
         sides = download(source, languages, out)

@@ -14,7 +14,7 @@ from bgnmt.cli.common import PATH, POSITIVE, Command, print_table, set_option
 @click.option("--average", type=POSITIVE, metavar="N", help="Average the last N checkpoints.")
 def consolidate(run: Path, out: Path, step: int | None, average: int | None) -> None:
     """Write a run's best model, or its checkpoints' weights, as a model folder."""
-    from bgnmt.training.run import Run
+    from bgnmt.runs.run import Run
 
     if step and average:
         raise click.UsageError("Give --step or --average, not both.")

@@ -7,9 +7,7 @@ from typing import Any
 
 import click
 
-from bgnmt.cli.common import PATH, POSITIVE, Command, options, read_columns, set_option
-from bgnmt.cli.data import TextCommand, gather_texts, text_options
-from bgnmt.errors import UserError
+from bgnmt.cli.common import PATH, POSITIVE, Command, options, set_option
 from bgnmt.training.signals import catch_stop_signals
 
 INTERRUPTED = 75  # EX_TEMPFAIL: try again
@@ -62,60 +60,10 @@ def train(assignments: tuple[str, ...], dry_run: bool, **given: Any) -> None:
             return
         reuse_freed_memory()
         if job.train(request, stop):
-            sys.exit(_status_when_stopped())
+            sys.exit(status_when_stopped())
 
 
-@click.command(cls=TextCommand)
-@click.argument("file")
-@text_options
-@click.option(
-    "--test",
-    nargs=2,
-    type=PATH,
-    required=True,
-    metavar="SRC TGT",
-    help="The pairs to score on. They are kept out of training.",
-)
-@click.option("--out", type=PATH, help="[default: runs/sweep-FILE]")
-@click.option("--only", type=POSITIVE, metavar="N", help="Run the Nth variant alone.")
-@set_option
-@hardware_options
-def sweep(
-    file: str,
-    test: tuple[Path, Path],
-    out: Path | None,
-    only: int | None,
-    assignments: tuple[str, ...],
-    deepspeed_config: str | None,
-    device: str | None,
-    **given: Any,
-) -> None:
-    """Prepare, train and score variants of a recipe, and tabulate them.
-
-    FILE is a TOML file of variants, or baseline, architectures, shapes or laptop. It resumes.
-    """
-    if int(os.environ.get("WORLD_SIZE", os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
-        raise UserError("A sweep runs on one rank. For more GPUs, see slurm/sweep.sh, or --only.")
-    with catch_stop_signals() as stop:
-        from bgnmt.model.memory import reuse_freed_memory
-        from bgnmt.recipe import parse_assignments
-        from bgnmt.sweep import Sweep, open_folder
-
-        reuse_freed_memory()
-        sources, references = read_columns(test, given["encodings"])
-        texts = gather_texts(**given | {"exclude": given["exclude"] + test})
-        out = out or Path(f"runs/sweep-{Path(file).stem}")
-        variants = open_folder(out, file, parse_assignments(assignments))
-        sweep = Sweep(out, variants, texts, (sources, references), deepspeed_config, device)
-        stopped, failed = sweep.run(only, stop)
-        click.echo(sweep.write_summary())
-        if stopped:
-            sys.exit(_status_when_stopped())
-        if failed:
-            raise UserError(f"These variants failed, for the reasons above: {', '.join(failed)}.")
-
-
-def _status_when_stopped() -> int:
+def status_when_stopped() -> int:
     """Tell the caller that a signal came. `srun` would hide an exit code, so it gets a file."""
     if marker := os.environ.get("BGNMT_STOPPED_FILE"):
         Path(marker).touch()

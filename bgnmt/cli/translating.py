@@ -23,15 +23,15 @@ from bgnmt.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from bgnmt.decoding.translator import Translator
+    from bgnmt.translating.translator import Translator
 
 models_argument = click.argument("models", nargs=-1, required=True, type=PATH, metavar="MODEL...")
 output_option = click.option("-o", "--output", "out", type=PATH, help="[default: standard output]")
 
 
 def load_translator(models: Iterable[Path], device: str | None, precision: str) -> "Translator":
-    from bgnmt.decoding.translator import Translator
     from bgnmt.model.memory import reuse_freed_memory
+    from bgnmt.translating.translator import Translator
 
     reuse_freed_memory()
     return Translator.load(*models, device=device, precision=precision)

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
+from bgnmt.corpora.selection import Chunk, Corpus, Selection
 from bgnmt.data.packing import fill_rows, join_pair, pack
-from bgnmt.data.parallel import parallel_map
-from bgnmt.data.selection import Chunk, Corpus, Selection
 from bgnmt.data.shards import BLOCK_ROWS, Shard, token_dtype, write_shard
+from bgnmt.parallel import parallel_map
 from bgnmt.progress import Progress
 from bgnmt.recipe import DataSettings, TokenizerSettings
 from bgnmt.text.tokenizers import BOS, TAG, Tokenizer

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from bgnmt import storage
+from bgnmt.corpora.sample import write_sample
+from bgnmt.corpora.selection import SOURCE_KEY, Corpus, Selection, select_pairs
 from bgnmt.data.encoding import ShardWriter, count_words
-from bgnmt.data.prepared import MANIFEST, SEEN, VALID, CorpusCounts, Manifest
-from bgnmt.data.selection import SOURCE_KEY, Corpus, Selection, select_pairs
+from bgnmt.data.manifest import MANIFEST, SEEN, VALID, CorpusCounts, Manifest
 from bgnmt.errors import UserError
 from bgnmt.recipe import Recipe, Settings, overlay
 from bgnmt.text.reading import TextFile
-from bgnmt.text.sample import write_sample
 from bgnmt.text.tokenizers import Tokenizer, learn_tokenizer
 
 log = logging.getLogger(__name__)

@@ -1,53 +1,17 @@
 """The prepared-data folder, as training reads it."""
 
-import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import BaseModel
+import numpy as np
 
-from bgnmt.data.shards import BLOCK_ROWS, Shard, damaged
+from bgnmt.data.manifest import MANIFEST, SEEN, VALID, Manifest
+from bgnmt.data.shards import Shard, damaged, read_blocks, token_dtype
 from bgnmt.errors import UserError
-from bgnmt.recipe import Recipe, Settings
-from bgnmt.storage import Record, verify
+from bgnmt.recipe import Recipe
+from bgnmt.storage import verify
 from bgnmt.text.reading import TextFile, aligned_lines
 from bgnmt.text.tokenizers import load_tokenizer
-
-MANIFEST = "manifest.json"
-VALID = ("valid.source.txt", "valid.target.txt")
-SEEN = "seen.npy"  # the sorted `sentence_key`s of the training sources
-
-
-class CorpusCounts(BaseModel):
-    name: str
-    weight: int
-    back_translated: bool
-    read: int = 0
-    kept: int = 0
-
-
-class Manifest(Record):
-    recipe_name: str
-    settings: Settings  # the whole recipe, with "auto" still in it
-    changes: Settings  # the part of it that came from --set
-    arguments: list[str]  # the options of `prepare` that named the text
-    synthetic: bool  # whether this is the built-in sample
-    input_checksum: str
-    corpora: list[CorpusCounts]
-    dropped: dict[str, int]
-    valid_pairs: int
-    pairs: int  # in an epoch, as are the tokens: a corpus counts as often as its weight
-    tokens: int
-    vocab_size: int
-    shards: list[Shard]
-    files: dict[str, str]  # SHA-256 by name
-
-    @property
-    def rows(self) -> int:
-        return BLOCK_ROWS * sum(shard.blocks for shard in self.shards)
-
-    @property
-    def checksum(self) -> str:
-        return hashlib.sha256("".join(sorted(self.files.values())).encode()).hexdigest()
 
 
 class Prepared:
@@ -70,3 +34,7 @@ class Prepared:
 
     def valid_pairs(self) -> list[tuple[str, ...]]:
         return list(aligned_lines([TextFile(self.folder / name) for name in VALID]))
+
+    def read_blocks(self, shard: Shard, blocks: Sequence[int]) -> np.ndarray:
+        """Return the tokens of some blocks of a shard, one after another."""
+        return read_blocks(self.folder, shard, blocks, token_dtype(self.manifest.vocab_size))

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from bgnmt.data.prepared import Prepared
-from bgnmt.data.shards import BLOCK_ROWS, read_blocks, token_dtype
+from bgnmt.data.shards import BLOCK_ROWS
 from bgnmt.text.tokenizers import PAD
 
 
@@ -36,7 +36,6 @@ class Stream:
     def __init__(self, data: Prepared, seed: int) -> None:
         self.data, self.seed = data, seed
         self.context = data.recipe.data.context
-        self.dtype = token_dtype(data.manifest.vocab_size)
         self.shard_blocks = np.array([shard.blocks for shard in data.manifest.shards])
 
     def micro_batches(self, update: int, split: Split, rank: int) -> np.ndarray:
@@ -55,9 +54,7 @@ class Stream:
         while block < end:
             shard, upcoming = self._locate(block)
             blocks = upcoming[: end - block].tolist()
-            parts.append(
-                read_blocks(self.data.folder, self.data.manifest.shards[shard], blocks, self.dtype)
-            )
+            parts.append(self.data.read_blocks(self.data.manifest.shards[shard], blocks))
             block += len(blocks)
         return np.concatenate(parts).reshape(-1, self.context)[start % BLOCK_ROWS :][: stop - start]
 

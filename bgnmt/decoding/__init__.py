@@ -1,1 +1,1 @@
-"""Decoding: search, scoring, and the Translator that users call."""
+"""Search and scoring, on token ids."""

@@ -7,7 +7,7 @@ from bgnmt.progress import Progress
 from bgnmt.text.windows import windows
 
 if TYPE_CHECKING:
-    from bgnmt.decoding.translator import Translator
+    from bgnmt.translating.translator import Translator
 
 
 def translate_test_set(

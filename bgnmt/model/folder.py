@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from bgnmt import storage
-from bgnmt.data.prepared import SEEN
+from bgnmt.data.manifest import SEEN
 from bgnmt.errors import UserError
 from bgnmt.recipe import Recipe
 from bgnmt.text.cleaning import normalize, sentence_key

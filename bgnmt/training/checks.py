@@ -15,8 +15,8 @@ from bgnmt.recipe import (
     differences,
     load_settings,
 )
+from bgnmt.runs.run import Run, RunRecord
 from bgnmt.training.request import Request
-from bgnmt.training.run import Run, RunRecord
 
 # What may differ when a run resumes; and, besides that, when it is extended.
 FREE = KEYS[KEYS.index("train.micro_batch_tokens") :]

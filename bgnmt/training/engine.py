@@ -11,9 +11,9 @@ from torch import Tensor
 
 from bgnmt.data.batch import Batch
 from bgnmt.model.transformer import Transformer
+from bgnmt.runs.checkpoints import WEIGHTS
 from bgnmt.text.cleaning import fingerprint
 from bgnmt.training.acceleration import accelerate
-from bgnmt.training.checkpoints import WEIGHTS
 from bgnmt.training.optimizer import NoamLR, ShardedOptimizer
 from bgnmt.training.plan import Plan
 from bgnmt.training.ranks import Ranks, SharedError

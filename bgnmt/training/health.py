@@ -3,7 +3,7 @@
 import math
 
 from bgnmt.recipe import TrainSettings
-from bgnmt.training.checkpoints import State
+from bgnmt.runs.checkpoints import State
 
 MAX_SKIPPED_IN_A_ROW = 20
 

@@ -17,12 +17,12 @@ from bgnmt.errors import UserError
 from bgnmt.model.folder import WEIGHTS
 from bgnmt.model.transformer import count_parameters
 from bgnmt.recipe import load_settings, recipe_name
-from bgnmt.training.checkpoints import State
-from bgnmt.training.lock import RunLock
+from bgnmt.runs.checkpoints import State
+from bgnmt.runs.lock import RunLock
+from bgnmt.runs.run import LOCK, Run, RunRecord
 from bgnmt.training.plan import Plan, make_plan
 from bgnmt.training.ranks import Ranks, import_deepspeed, join_ranks
 from bgnmt.training.request import Request, requeued
-from bgnmt.training.run import LOCK, Run, RunRecord
 from bgnmt.training.signals import StopRequest
 
 log = logging.getLogger(__name__)

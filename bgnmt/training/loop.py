@@ -16,15 +16,15 @@ from bgnmt.errors import UserError
 from bgnmt.model.layers import without_cudnn_attention
 from bgnmt.model.transformer import count_parameters
 from bgnmt.progress import Progress
+from bgnmt.runs.checkpoints import WEIGHTS, State
+from bgnmt.runs.lock import RunLock
+from bgnmt.runs.metrics import Metrics, Record, peak_flops
+from bgnmt.runs.run import Run, is_better
 from bgnmt.training import health
-from bgnmt.training.checkpoints import WEIGHTS, State
 from bgnmt.training.engine import Engine
 from bgnmt.training.loader import Share, shares
-from bgnmt.training.lock import RunLock
-from bgnmt.training.metrics import Metrics, Record, peak_flops
 from bgnmt.training.plan import Plan
 from bgnmt.training.ranks import Ranks, SharedError
-from bgnmt.training.run import Run, is_better
 from bgnmt.training.signals import StopRequest
 from bgnmt.training.validation import validate
 

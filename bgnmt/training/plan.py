@@ -4,7 +4,8 @@ import logging
 import math
 from dataclasses import dataclass
 
-from bgnmt.data.prepared import Manifest, Prepared
+from bgnmt.data.manifest import Manifest
+from bgnmt.data.prepared import Prepared
 from bgnmt.data.stream import Split
 from bgnmt.errors import UserError
 from bgnmt.model.folder import WEIGHTS, ModelFolder
@@ -16,10 +17,10 @@ from bgnmt.recipe import (
     overlay,
     recipe_name,
 )
+from bgnmt.runs.run import Run, RunRecord, installed_versions
 from bgnmt.training.checks import LENGTH, SHAPE, check_data, check_parent, check_resume
 from bgnmt.training.ds_config import Config, check_config, read_config, resolve_config
 from bgnmt.training.request import Request, requeued
-from bgnmt.training.run import Run, RunRecord, installed_versions
 
 log = logging.getLogger(__name__)
 

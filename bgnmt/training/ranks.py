@@ -19,8 +19,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from bgnmt.data.parallel import usable_cores
 from bgnmt.errors import UserError
+from bgnmt.parallel import usable_cores
 
 log = logging.getLogger(__name__)
 

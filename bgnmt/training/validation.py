@@ -6,11 +6,11 @@ from typing import NamedTuple
 from torch import Tensor
 
 from bgnmt.data.prepared import Prepared
-from bgnmt.decoding.translator import Translator
 from bgnmt.evaluation.metrics import Likelihood, corpus_scores
 from bgnmt.model.transformer import Transformer
 from bgnmt.recipe import Recipe
 from bgnmt.training.ranks import Ranks
+from bgnmt.translating.translator import Translator
 
 SAMPLES = 5
 

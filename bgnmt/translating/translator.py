@@ -21,11 +21,11 @@ from bgnmt.model.folder import ModelFolder
 from bgnmt.model.transformer import Transformer
 from bgnmt.recipe import Recipe
 from bgnmt.text.cleaning import fingerprint, normalize
-from bgnmt.text.layout import Line, is_verbatim
 from bgnmt.text.reading import MAX_LINE_BYTES
 from bgnmt.text.scripts import check_sides, learned_alphabet
 from bgnmt.text.sentences import halve, split_sentences
 from bgnmt.text.tokenizers import BOS, SPECIALS, Tokenizer
+from bgnmt.translating.layout import Line, is_verbatim
 
 log = logging.getLogger(__name__)
 

@@ -14,14 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
-from bgnmt.data.parallel import parallel_map
+from bgnmt.corpora.tables import table_pairs
 from bgnmt.errors import UserError
+from bgnmt.parallel import parallel_map
 from bgnmt.progress import Progress
 from bgnmt.recipe import DataSettings
 from bgnmt.text.cleaning import fingerprint, flaw, normalize, sentence_key
 from bgnmt.text.reading import TextFile, aligned_lines
 from bgnmt.text.scripts import check_sides
-from bgnmt.text.tables import table_pairs
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bgnmt import storage
-from bgnmt.data.prepared import SEEN, Prepared
+from bgnmt.data.manifest import SEEN
+from bgnmt.data.prepared import Prepared
 from bgnmt.errors import UserError
 from bgnmt.model.folder import CONFIG, MODEL_IN_RUN, ModelConfig, ModelFolder, Origin, save_model
 from bgnmt.model.folder import WEIGHTS as MODEL_WEIGHTS
 from bgnmt.recipe import Recipe
-from bgnmt.training.checkpoints import WEIGHTS, Checkpoints, State
+from bgnmt.runs.checkpoints import WEIGHTS, Checkpoints, State
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -13,7 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from bgnmt import storage
 from bgnmt.model.linear import product
-from bgnmt.training.run import Run
+from bgnmt.runs.run import Run
 
 Record = dict[str, Any]
 

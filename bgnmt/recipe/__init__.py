@@ -23,7 +23,7 @@ Settings = dict[str, Any]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Language = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")]
 
-RECIPES = Path(__file__).parent / "recipes"
+RECIPES = Path(__file__).parent / "built_in"
 
 # What "auto" stands for, given the corpus's size as a multiple of 50,000 Europarl pairs:
 # more text needs fewer passes and less dropout, and affords a larger batch.

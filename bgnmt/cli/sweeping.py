@@ -1,0 +1,64 @@
+"""The command that runs a sweep."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bgnmt.cli.common import PATH, POSITIVE, read_columns, set_option
+from bgnmt.cli.data import TextCommand, gather_texts, text_options
+from bgnmt.cli.training import hardware_options, status_when_stopped
+from bgnmt.errors import UserError
+from bgnmt.training.signals import catch_stop_signals
+
+
+@click.command(cls=TextCommand)
+@click.argument("file")
+@text_options
+@click.option(
+    "--test",
+    nargs=2,
+    type=PATH,
+    required=True,
+    metavar="SRC TGT",
+    help="The pairs to score on. They are kept out of training.",
+)
+@click.option("--out", type=PATH, help="[default: runs/sweep-FILE]")
+@click.option("--only", type=POSITIVE, metavar="N", help="Run the Nth variant alone.")
+@set_option
+@hardware_options
+def sweep(
+    file: str,
+    test: tuple[Path, Path],
+    out: Path | None,
+    only: int | None,
+    assignments: tuple[str, ...],
+    deepspeed_config: str | None,
+    device: str | None,
+    **given: Any,
+) -> None:
+    """Prepare, train and score variants of a recipe, and tabulate them.
+
+    FILE is a TOML file of variants, or baseline, architectures, shapes or laptop. It resumes.
+    """
+    if int(os.environ.get("WORLD_SIZE", os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
+        raise UserError("A sweep runs on one rank. For more GPUs, see slurm/sweep.sh, or --only.")
+    with catch_stop_signals() as stop:
+        from bgnmt.model.memory import reuse_freed_memory
+        from bgnmt.recipe import parse_assignments
+        from bgnmt.sweep import Sweep, open_folder
+
+        reuse_freed_memory()
+        sources, references = read_columns(test, given["encodings"])
+        texts = gather_texts(**given | {"exclude": given["exclude"] + test})
+        out = out or Path(f"runs/sweep-{Path(file).stem}")
+        variants = open_folder(out, file, parse_assignments(assignments))
+        sweep = Sweep(out, variants, texts, (sources, references), deepspeed_config, device)
+        stopped, failed = sweep.run(only, stop)
+        click.echo(sweep.write_summary())
+        if stopped:
+            sys.exit(status_when_stopped())
+        if failed:
+            raise UserError(f"These variants failed, for the reasons above: {', '.join(failed)}.")

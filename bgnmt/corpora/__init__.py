@@ -1,0 +1,1 @@
+"""Parallel corpora: downloading them, reading their formats, and choosing their pairs."""

@@ -1,0 +1,1 @@
+"""Translating text: the Translator that users call, and the steps around search."""
