@@ -3,31 +3,31 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sacrebleu.metrics import CHRF
 from sacrebleu.significance import PairedTest
 
-from bgnmt.evaluation.metrics import RESAMPLES, Bleu, Lines, check_lengths
+from bgnmt.evaluation.metrics import RESAMPLES, Lines, check_lengths, make_metrics, signature_key
 
 
 def compare_systems(
-    systems: Sequence[tuple[str, Lines]], references: Sequence[Lines]
+    systems: Sequence[tuple[str, Lines]],
+    references: Sequence[Lines],
+    names: Sequence[str] = ("bleu", "chrf"),
+    tokenizer: str = "13a",
 ) -> dict[str, Any]:
     """Test each system against the first. Each gets its scores, intervals and p-values."""
     for _, hypotheses in systems:
         check_lengths(hypotheses, references)
-    metrics = {
-        "BLEU": Bleu(force=True, references=references),
-        "chrF2": CHRF(references=references),
-    }
-    signatures, scores = PairedTest(list(systems), metrics, None, "bs", RESAMPLES)()
-    rows = []
-    for number, (name, hypotheses) in enumerate(systems):
-        row: dict[str, Any] = {"name": name}
-        for metric, key in [("BLEU", "bleu"), ("chrF2", "chrf")]:
-            result: Any = scores[metric][number]
+    rows: list[dict[str, Any]] = [{"name": name} for name, _ in systems]
+    results: dict[str, Any] = {"systems": rows}
+    for name, metric in make_metrics(names, tokenizer).items():
+        metric._ref_cache = metric._cache_references(references)  # once for all systems
+        signatures, scores = PairedTest(list(systems), {name: metric}, None, "bs", RESAMPLES)()
+        ((label, signature),) = signatures.items()
+        results[signature_key(name)] = str(signature)
+        tests: list[Any] = scores[label]
+        for row, test, (_, hypotheses) in zip(rows, tests, systems, strict=True):
+            row[name], row[f"{name}_confidence"] = float(test.score), float(test.ci)
             # For identical systems, sacreBLEU gives the smallest p-value that it can.
-            same = number and list(hypotheses) == list(systems[0][1])
-            row[key], row[f"{key}_confidence"] = float(result.score), float(result.ci)
-            row[f"{key}_p_value"] = 1.0 if same else result.p_value
-        rows.append(row)
-    return {"systems": rows, "signature": str(signatures["BLEU"])}
+            identical = row is not rows[0] and list(hypotheses) == list(systems[0][1])
+            row[f"{name}_p_value"] = 1.0 if identical else test.p_value
+    return results
