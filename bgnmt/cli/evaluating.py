@@ -1,6 +1,7 @@
 """Commands that score translations."""
 
 import json
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,13 @@ from bgnmt.cli.common import (
     output,
     print_table,
     read_columns,
+    refuse_options,
     refuse_overwriting,
     search_options,
 )
 from bgnmt.cli.translating import load_translator
+
+log = logging.getLogger(__name__)
 
 reference_option = click.option(
     "--reference",
@@ -65,8 +69,8 @@ def evaluate(
 
     if bool(models) == bool(hypotheses) or (models and not source):
         raise click.UsageError("Give MODEL with --source, or give --hypotheses.")
-    if out and not models:
-        raise click.UsageError("--output keeps a MODEL's translations, and there is no MODEL.")
+    if not models:
+        refuse_options("without a MODEL", "out", "device", "precision", *search)
     inputs = [*filter(None, [source, hypotheses]), *references]
     refuse_overwriting(report, inputs)
     texts = read_columns(inputs, encodings)
@@ -82,9 +86,7 @@ def evaluate(
     else:
         translations = texts.pop(0)
         if (script := script_of_text(translations)) != script_of_text(texts[0]) and script:
-            click.echo(
-                f"Warning: {hypotheses} is in {script} letters, unlike the reference.", err=True
-            )
+            log.warning(f"{hypotheses} is in {script} letters, unlike the reference.")
 
     results = corpus_scores(translations, texts, confidence or bool(report)) | results
     results["sentences"] = len(translations)
@@ -97,7 +99,7 @@ def evaluate(
         name = str(hypotheses or ", ".join(map(str, models)))
         with output(report, [*inputs, out]) as sink:
             sink.write(html_report(name, _as_text(results), sources, translations, texts).encode())
-        click.echo(f"Wrote {report}.", err=True)
+        log.info(f"Wrote {report}.")
 
 
 @click.command(cls=Command)
@@ -130,6 +132,8 @@ def compare(
     models = [path for path in systems if path.is_dir()]
     if models and not source:
         raise click.UsageError(f"{models[0]} is a model, so it needs --source.")
+    if not models:
+        refuse_options("unless a system is a model", "device", "precision", *search)
     files = list(
         dict.fromkeys(
             [*references, *filter(None, [source]), *(p for p in systems if p not in models)]

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bgnmt.cli.common import (
+    BEAM_SIZE,
     PATH,
-    POSITIVE,
     STDIN,
     Command,
     device_option,
     encoding_option,
     model_options,
     output,
+    refuse_options,
     search_options,
     text_file,
 )
@@ -43,11 +44,11 @@ def load_translator(models: Iterable[Path], device: str | None, precision: str) 
 @output_option
 @search_options
 @click.option(
-    "--n-best", type=POSITIVE, metavar="N", help="Write N translations with scores, as JSON Lines."
+    "--n-best", type=BEAM_SIZE, metavar="N", help="Write N translations with scores, as JSON Lines."
 )
 @click.option(
     "--temperature",
-    type=click.FloatRange(min=0, min_open=True),
+    type=click.FloatRange(0.001, 100),
     help="Sample at this temperature; do not search.",
 )
 @click.option("--seed", type=int, default=1, show_default=True, help="For sampling.")
@@ -70,6 +71,8 @@ def translate(
     from bgnmt.progress import Progress
     from bgnmt.text.windows import windows, with_pauses
 
+    if not search["temperature"]:
+        refuse_options("without --temperature", "seed")
     file = text_file(source, encodings)
     interactive = file.path is None and sys.stdin.isatty()
     with output(out, [file.path or STDIN]) as sink:
