@@ -10,37 +10,55 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
 from bgnmt.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 class Record(BaseModel):
     """The JSON file that describes a stored folder."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = FORMAT_VERSION  # that of the file which was read
+
+    @classmethod
+    def upgrade(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        """Turn the fields of an older `version` into those of the next.
+
+        A new setting needs nothing here: it declares its own value in older files.
+        """
+        return fields
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a file of this or any older format version."""
+        return cls.parse(path.read_bytes(), str(path))
+
+    @classmethod
+    def parse(cls, content: bytes, name: str) -> Self:
+        """Like `read`, for a file that has been fetched. `name` is for messages."""
         try:
-            fields = json.loads(path.read_bytes())
+            fields = json.loads(content)
             if fields["format_version"] > FORMAT_VERSION:
                 raise UserError(
-                    f"{path} has format version {fields['format_version']}, and this bgnmt reads "
+                    f"{name} has format version {fields['format_version']}, and this bgnmt reads "
                     f"up to {FORMAT_VERSION}. Upgrade bgnmt."
                 )
+            for version in range(max(1, fields["format_version"]), FORMAT_VERSION):
+                fields = cls.upgrade(fields, version)
             return cls.model_validate(fields)
-        except (ValidationError, ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{path} is damaged, or was not written by bgnmt.") from error
+        except (ValidationError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise UserError(f"{name} is damaged, or was not written by bgnmt.") from error
 
     def write(self, path: Path) -> None:
+        """Write the file, whole or not at all, in the present format version."""
+        fields = self.model_dump() | {"format_version": FORMAT_VERSION}
         with whole_file(path) as draft:
-            text = json.dumps(self.model_dump(), indent=2, ensure_ascii=False, default=os.fspath)
+            text = json.dumps(fields, indent=2, ensure_ascii=False, default=os.fspath)
             # A file name that is not UTF-8 holds lone surrogates, which become JSON's escapes.
             draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
@@ -60,8 +78,18 @@ def verify(folder: Path, expected: dict[str, str]) -> None:
             raise UserError(f"{folder / name} is missing, cut short or altered.")
 
 
+def check_replaceable(folder: Path, ours: Collection[str] = ()) -> None:
+    """Stop before any work if `whole_folder` could not, or must not, replace this folder."""
+    if folder.is_dir() and (folder.samefile(os.curdir) or os.path.ismount(folder.resolve())):
+        raise UserError(
+            f"{folder} is the current folder or a mount point, so a finished folder cannot take "
+            "its place. Name a folder inside it."
+        )
+    refuse_foreign_files(folder, ours)
+
+
 def refuse_foreign_files(folder: Path, ours: Collection[str] = ()) -> None:
-    """Stop before a folder is replaced if it holds anything that we did not put there."""
+    """Stop if a folder holds anything that we did not put there."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Name a new or empty folder.")
     names = (re.sub(r"^\.(.+)\.\w+\.draft$", r"\1", path.name) for path in folder.glob("*"))
@@ -108,13 +136,7 @@ def whole_folder(folder: Path) -> Iterator[Path]:
 @contextmanager
 def scratch_folder(beside: Path) -> Iterator[Path]:
     """Yield a temporary folder beside one that is to be replaced; /tmp is small on clusters."""
-    beside = beside.resolve()
-    if beside == Path.cwd() or os.path.ismount(beside):
-        raise UserError(
-            f"{beside} is the current folder or a mount point, so a finished folder cannot take "
-            "its place. Name a folder inside it."
-        )
-    scratch = _draft_for(beside)
+    scratch = _draft_for(beside.resolve())
     scratch.mkdir()
     try:
         yield scratch

@@ -5,7 +5,8 @@ import pytest
 from helpers import REPO, bgnmt, refusal
 
 from bgnmt.model.transformer import count_parameters
-from bgnmt.recipe import AUTO_UNIT_TOKENS, Recipe, built_in_recipes, load_settings
+from bgnmt.recipe import Recipe, built_in_recipes, load_settings
+from bgnmt.recipe.schema import AUTO_UNIT_TOKENS
 
 
 def resolved(name, *tokens):

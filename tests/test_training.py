@@ -31,7 +31,7 @@ from bgnmt.model.transformer import Transformer
 from bgnmt.recipe import load_settings
 from bgnmt.runs.run import Run
 from bgnmt.training.ds_config import read_config
-from bgnmt.training.loader import shares
+from bgnmt.training.loader import load_updates
 from bgnmt.training.plan import Plan
 from bgnmt.training.ranks import join_ranks
 
@@ -140,7 +140,7 @@ def start_engine(data, stage=2, **changes):
 
     recipe = prepared.recipe.resolve(prepared.recipe.settings() | changes)
     plan = Plan.of(recipe, prepared.manifest, read_config(f"zero{stage}"), 1, False)
-    return Engine(plan, ranks), next(shares(prepared, plan, ranks, 0))
+    return Engine(plan, ranks), next(load_updates(prepared, plan, ranks, 0))
 
 
 @pytest.mark.parametrize(

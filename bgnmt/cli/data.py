@@ -151,24 +151,19 @@ def prepare(
     from bgnmt.data.prepare import prepare
     from bgnmt.describe import describe_data
     from bgnmt.model.folder import ModelFolder
-    from bgnmt.recipe import load_settings, parse_assignments, recipe_name
+    from bgnmt.recipe import NamedSettings, parse_assignments, read_recipe
+    from bgnmt.recipe.layers import layers_for_prepare
 
     texts = gather_texts(**given)
-    changes, tokenizer = parse_assignments(assignments), None
-    name, settings = recipe_name(recipe or "default"), load_settings(recipe or "default")
+    tokenizer = inherited = None
     if tokenizer_from:
-        if any(key.startswith("tokenizer.") for key in changes):
-            raise UserError("--tokenizer-from decides the tokenizer, so --set cannot.")
         model = ModelFolder(tokenizer_from)
         texts.arguments.extend(["--tokenizer-from", str(tokenizer_from)])
-        tokenizer, inherited = model.tokenizer, model.recipe.settings()
-        if recipe:
-            changes = {k: v for k, v in inherited.items() if k.startswith("tokenizer.")} | changes
-        else:
-            name, settings = (
-                model.config.origin.recipe_name,
-                inherited | {"train.batch_tokens": "auto"},
-            )
+        tokenizer = model.tokenizer
+        inherited = NamedSettings(model.config.origin.recipe_name, model.recipe.settings())
+    name, settings, changes = layers_for_prepare(
+        read_recipe(recipe) if recipe else None, inherited, parse_assignments(assignments)
+    )
     manifest = prepare(texts, out, name, settings, changes, tokenizer, overwrite)
     print_table(describe_data(out, manifest))
 

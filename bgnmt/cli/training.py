@@ -49,14 +49,18 @@ def train(assignments: tuple[str, ...], dry_run: bool, **given: Any) -> None:
     if given["sample"] and given["data"]:
         raise click.UsageError("Give --data or --sample, not both.")
     with catch_stop_signals() as stop:
+        from bgnmt.cli.advice import prepare_command
         from bgnmt.model.memory import reuse_freed_memory
         from bgnmt.recipe import parse_assignments
         from bgnmt.training import job
+        from bgnmt.training.dry_run import dry_run as check_and_describe
         from bgnmt.training.request import Request
 
-        request = Request(changes=parse_assignments(assignments), **given)
+        request = Request(
+            changes=parse_assignments(assignments), prepare_command=prepare_command, **given
+        )
         if dry_run:
-            click.echo("\n".join(job.dry_run(request)))
+            click.echo("\n".join(check_and_describe(request)))
             return
         reuse_freed_memory()
         if job.train(request, stop):

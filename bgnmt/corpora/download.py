@@ -73,7 +73,7 @@ def download(source: Source, languages: tuple[str, str], out: Path) -> list[Path
     sides = [folder / f"train.{language}" for language in languages]
     if all(path.is_file() for path in [*sides, folder / CREDIT]):
         return sides
-    storage.refuse_foreign_files(folder)
+    storage.check_replaceable(folder)
     with storage.scratch_folder(folder) as scratch, storage.whole_folder(folder) as draft:
         _fetch(source, scratch / "archive")
         try:

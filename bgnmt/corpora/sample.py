@@ -8,7 +8,7 @@ import random
 from pathlib import Path
 from typing import NamedTuple
 
-from bgnmt.storage import refuse_foreign_files, whole_folder
+from bgnmt.storage import check_replaceable, whole_folder
 
 SIZES = {"train": 6000, "dev": 200, "test": 300}
 LABEL = "synthetic sample"
@@ -134,7 +134,7 @@ def write_sample(folder: Path) -> None:
     unchanged = [
         p.name for p in folder.glob("*") if p.is_file() and p.read_bytes() == files.get(p.name)
     ]
-    refuse_foreign_files(folder, unchanged)
+    check_replaceable(folder, unchanged)
     with whole_folder(folder) as draft:
         for name, text in files.items():
             (draft / name).write_bytes(text)

@@ -5,7 +5,7 @@ import hashlib
 from pydantic import BaseModel
 
 from bgnmt.data.shards import BLOCK_ROWS, Shard
-from bgnmt.recipe import Settings
+from bgnmt.recipe import Settings, StoredSettings
 from bgnmt.storage import Record
 
 MANIFEST = "manifest.json"
@@ -23,7 +23,7 @@ class CorpusCounts(BaseModel):
 
 class Manifest(Record):
     recipe_name: str
-    settings: Settings  # the whole recipe, with "auto" still in it
+    settings: StoredSettings  # the whole recipe, with "auto" still in it
     changes: Settings  # the part of it that came from --set
     arguments: list[str]  # the options of `prepare` that named the text
     synthetic: bool  # whether this is the built-in sample

@@ -64,7 +64,7 @@ def prepare(
     old = Manifest.read(out / MANIFEST) if (out / MANIFEST).is_file() else None
 
     def refuse_foreign_files() -> None:
-        storage.refuse_foreign_files(out, [MANIFEST, *old.files] if old else [])
+        storage.check_replaceable(out, [MANIFEST, *old.files] if old else [])
 
     if not old or overwrite:
         refuse_foreign_files()

@@ -45,7 +45,7 @@ def export(folder: ModelFolder, out: Path) -> None:
             "model.attention=causal."
         )
     assert isinstance(folder.tokenizer, SubwordTokenizer)
-    storage.refuse_foreign_files(out)
+    storage.check_replaceable(out)
     model = Transformer.from_weights(folder.recipe, folder.weights())
     files = {
         "config.json": _config(model),

@@ -158,7 +158,7 @@ class Run:
     def consolidate(self, out: Path, step: int | None = None, average: int | None = None) -> None:
         """Write a model folder: the best model, one checkpoint's weights, or a mean of the last."""
         self.record()
-        storage.refuse_foreign_files(out)
+        storage.check_replaceable(out)
         if step is None and average is None:
             best = ModelFolder(self.folder)
             with storage.whole_folder(out) as draft:

@@ -1,7 +1,8 @@
 """The DeepSpeed engine: one update at a time, and its sharded state as whole tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import deepspeed
 import torch
@@ -10,13 +11,27 @@ from deepspeed import utils as zero
 from torch import Tensor
 
 from bgnmt.data.batch import Batch
+from bgnmt.data.prepared import Prepared
+from bgnmt.model.layers import without_cudnn_attention
 from bgnmt.model.transformer import Transformer
 from bgnmt.runs.checkpoints import WEIGHTS
 from bgnmt.text.cleaning import fingerprint
 from bgnmt.training.acceleration import accelerate
+from bgnmt.training.loader import MicroBatches
 from bgnmt.training.optimizer import NoamLR, ShardedOptimizer
 from bgnmt.training.plan import Plan
 from bgnmt.training.ranks import Ranks, SharedError
+
+
+class Update(NamedTuple):
+    """What an update did. It is the same on every rank."""
+
+    loss: float  # mean cross-entropy per token
+    tokens: int
+    gradient_norm: float
+    rate: float
+    applied: bool  # False if the gradient was not finite
+    flags: list[bool]  # whether any rank raised each
 
 
 class Engine:
@@ -59,7 +74,31 @@ class Engine:
             self.scatter(WEIGHTS, weights)
             self.scatter("average", weights)
 
-    def update(self, step: int, batches: Sequence[Batch], total_weight: Tensor) -> Tensor:
+    def restore(self, read: Callable[[str], dict[str, Tensor]], updates: int) -> None:
+        for kind in self.kinds:
+            if kind != WEIGHTS:
+                self.scatter(kind, read(kind))
+        self.set_updates(updates)
+
+    def warm_up(self, data: Prepared, step: int) -> None:
+        """Compile, if this run does."""
+
+    def monitor(self, events: list[tuple[str, float, int]]) -> None:
+        """Pass (tag, value, step) to the monitors that the DeepSpeed config has turned on."""
+        self.deepspeed.monitor.write_events(events)
+
+    def close(self) -> None:
+        self.deepspeed.destroy()
+
+    @without_cudnn_attention()
+    def update(self, step: int, part: MicroBatches, flags: Sequence[bool] = ()) -> Update:
+        totals = self.ranks.add_up(torch.tensor([part.weight, part.tokens, *flags]))
+        loss = float(self.ranks.add_up(self._update(step, part.batches, totals[0])))
+        _, tokens, *raised = totals.tolist()
+        flags = [count > 0 for count in raised]
+        return Update(loss, int(tokens), self.gradient_norm, self.last_rate, self.applied, flags)
+
+    def _update(self, step: int, batches: Sequence[Batch], total_weight: Tensor) -> Tensor:
         """Make one update, and return this rank's share of its mean cross-entropy.
 
         `total_weight` sums the loss weights of all ranks and micro-batches. Dividing by it, and

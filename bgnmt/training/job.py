@@ -2,7 +2,6 @@
 
 import logging
 import math
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,18 +9,18 @@ from pathlib import Path
 
 import torch
 
-from bgnmt import storage
 from bgnmt.data.prepare import prepare_sample
 from bgnmt.data.prepared import Prepared
 from bgnmt.errors import UserError
 from bgnmt.model.folder import WEIGHTS
 from bgnmt.model.transformer import count_parameters
-from bgnmt.recipe import load_settings, recipe_name
+from bgnmt.recipe import NamedSettings, read_recipe
+from bgnmt.recipe.layers import layers_for_prepare
 from bgnmt.runs.checkpoints import State
 from bgnmt.runs.lock import RunLock
 from bgnmt.runs.run import LOCK, Run, RunRecord
 from bgnmt.training.plan import Plan, make_plan
-from bgnmt.training.ranks import Ranks, import_deepspeed, join_ranks
+from bgnmt.training.ranks import Ranks, join_ranks
 from bgnmt.training.request import Request, requeued
 from bgnmt.training.signals import StopRequest
 
@@ -35,7 +34,7 @@ def train(request: Request, stop: StopRequest) -> bool:
     """Start or resume a run. Return whether a signal stopped it before its end."""
     ranks = join_ranks(request.device)
     with ranks.leaving_together(), ExitStack() as stack:
-        data, run = ranks.on_each(lambda: _find_data_and_run(request, stack))
+        data, run = ranks.on_each(lambda: find_data_and_run(request, stack))
         lock = RunLock(run.folder / LOCK)
         plan, record, state = ranks.on_leader(lambda: _open(request, data, run, ranks, lock, stack))
         last_step = min(plan.steps, request.stop_after or plan.steps)
@@ -56,36 +55,7 @@ def train(request: Request, stop: StopRequest) -> bool:
     return signalled and not record.finished(state)
 
 
-def dry_run(request: Request) -> list[str]:
-    """Check all that can be checked without a GPU, write nothing, and describe the run."""
-    import_deepspeed(torch.device("cpu"))
-    with ExitStack() as stack:
-        data, run = _find_data_and_run(request, stack)
-        run.refuse_foreign_folder()
-        storage.verify(data.folder, data.manifest.files)
-        state = run.state()
-        plan, _ = make_plan(request, data, run, state.step, ranks=1, native_bf16=False)
-    settings = plan.recipe.train
-    parameters = count_parameters(plan.recipe, plan.vocab_size)
-    tensors = 3 + bool(settings.average_decay)  # the weights, two moments at most, the average
-    needed = 4 * parameters * (tensors * (settings.keep_checkpoints + 1) + 2)
-    existing = next(folder for folder in (run.folder / LOCK).resolve().parents if folder.exists())
-    free = shutil.disk_usage(existing).free
-    if free < needed and not state.step:
-        raise UserError(
-            f"The run needs up to {needed / 1e9:.2f} GB, and {existing} has {free / 1e9:.2f} GB "
-            "free. Choose another --run, or lower train.keep_checkpoints."
-        )
-    return [
-        f"Data: {_describe_data(data)}",
-        f"Run: {run.folder}, {f'at step {state.step}' if state.step else 'new'}",
-        f"Model: {parameters:,} parameters, under ZeRO-{plan.zero_stage}",
-        f"Updates: {_describe_updates(plan, data)}",
-        f"Disk: up to {needed / 1e9:.2f} GB, of {free / 1e9:.0f} GB free",
-    ]
-
-
-def _find_data_and_run(request: Request, stack: ExitStack) -> tuple[Prepared, Run]:
+def find_data_and_run(request: Request, stack: ExitStack) -> tuple[Prepared, Run]:
     run = Run(request.run) if request.run else None
     folder = request.data
     if folder is None and not request.sample:
@@ -95,7 +65,7 @@ def _find_data_and_run(request: Request, stack: ExitStack) -> tuple[Prepared, Ru
             folder = DEFAULT_DATA
     if folder:
         data = Prepared(folder)
-        name = recipe_name(request.recipe) if request.recipe else data.manifest.recipe_name
+        name = Path(request.recipe).stem if request.recipe else data.manifest.recipe_name
         return data, run or Run(RUNS / (f"{name}-tuned" if request.init_from else name))
 
     run = run or Run(RUNS / "sample")
@@ -103,28 +73,27 @@ def _find_data_and_run(request: Request, stack: ExitStack) -> tuple[Prepared, Ru
         f"Training on the built-in synthetic sample, into {run.folder}. For real text, give --data."
     )
     if run.exists and (not request.recipe or requeued()):
-        name, settings = run.record().recipe_name, run.record().recipe.settings()
+        recipe = NamedSettings(run.record().recipe_name, run.record().recipe.settings())
     else:
-        name, settings = (
-            recipe_name(request.recipe or "tiny"),
-            load_settings(request.recipe or "tiny"),
-        )
+        recipe = request.recipe_file or read_recipe("tiny")
     # Preparing it is quick and deterministic, so each rank makes its own copy.
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    return Prepared(prepare_sample(scratch, name, settings, request.changes)), run
+    return Prepared(
+        prepare_sample(scratch, *layers_for_prepare(recipe, None, request.changes))
+    ), run
 
 
 def _open(
     request: Request, data: Prepared, run: Run, ranks: Ranks, lock: RunLock, stack: ExitStack
 ) -> tuple[Plan, RunRecord, State]:
     on_gpu = ranks.device.type == "cuda"
-    native_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
     run.refuse_foreign_folder()
     existed = run.exists
     if existed:
         stack.enter_context(lock)
     state = run.state()
-    plan, record = make_plan(request, data, run, state.step, ranks.size, native_bf16)
+    old = run.record() if existed else None
+    plan, record = make_plan(request, data, run, old, state.step, ranks)
     if not existed:  # only now, so that a refused command leaves no folder behind
         run.folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(lock)
@@ -133,17 +102,17 @@ def _open(
 
     if state.step == record.extended_at:
         state.stale = 0  # the schedule has just changed, so patience starts over
-    if existed and record.finished(state) and run.record().finished(state):
-        record = run.record()  # nothing will be trained, so its record stays true
+    if old and record.finished(state) and old.finished(state):
+        record = old  # nothing will be trained, so its record stays true
     run.open(record, state.step, data, None if existed else request.parent)
 
-    log.info(f"Data: {_describe_data(data)}")
+    log.info(f"Data: {describe_data(data)}")
     log.info(
         f"Recipe {record.recipe_name}: {count_parameters(plan.recipe, plan.vocab_size):,} "
-        f"parameters, {_describe_updates(plan, data)}"
+        f"parameters, {describe_updates(plan, data)}"
     )
     log.info(
-        f"DeepSpeed ZeRO-{plan.zero_stage} in {'bf16' if plan.bf16 else 'fp32'} on {ranks.size} "
+        f"DeepSpeed ZeRO-{plan.zero_stage} in {plan.precision} on {ranks.size} "
         f"{'GPU' if on_gpu else 'CPU'} rank(s), {plan.split.accumulation} micro-batch(es) each"
     )
     if state.step and not record.finished(state):
@@ -164,7 +133,7 @@ def _initial_weights(
     return parent.weights()
 
 
-def _describe_data(data: Prepared) -> str:
+def describe_data(data: Prepared) -> str:
     manifest, languages = data.manifest, data.recipe.data
     return (
         f"{'the synthetic sample' if manifest.synthetic else data.folder}, {manifest.pairs:,} "
@@ -172,7 +141,7 @@ def _describe_data(data: Prepared) -> str:
     )
 
 
-def _describe_updates(plan: Plan, data: Prepared) -> str:
+def describe_updates(plan: Plan, data: Prepared) -> str:
     epochs = plan.steps * plan.split.rows / data.manifest.rows
     tokens = plan.split.rows * plan.recipe.data.context
     return f"{plan.steps:,} updates of {tokens:,} tokens ({epochs:.1f} epochs)"

@@ -1,5 +1,6 @@
-"""Each update's batches, made one update ahead so that the device never waits for the disk."""
+"""Each update's batches, made ahead so that the device never waits for the disk or the network."""
 
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -13,8 +14,10 @@ from bgnmt.data.stream import Stream
 from bgnmt.training.plan import Plan
 from bgnmt.training.ranks import Ranks
 
+UPDATES_AHEAD = 8  # each is read by a thread of its own, which hides a server's latency
 
-class Share(NamedTuple):
+
+class MicroBatches(NamedTuple):
     """One rank's part of an update."""
 
     batches: list[Batch]
@@ -22,18 +25,22 @@ class Share(NamedTuple):
     tokens: int  # without padding
 
 
-def shares(data: Prepared, plan: Plan, ranks: Ranks, first_update: int) -> Iterator[Share]:
+def load_updates(data: Prepared, plan: Plan, ranks: Ranks, first: int) -> Iterator[MicroBatches]:
+    """Yield this rank's part of each update, from the `first` on (counted from 0)."""
     recipe, stream = plan.recipe, Stream(data, plan.recipe.train.seed)
     sizes = GPU_SIZES if ranks.device.type == "cuda" or recipe.train.compile is True else CPU_SIZES
 
-    def load(update: int) -> Share:
+    def load(update: int) -> MicroBatches:
         rows = stream.micro_batches(update, plan.split, ranks.rank)
         batches = [make_batch(part, recipe.model, recipe.train.source_loss, sizes) for part in rows]
         weight = sum(float(batch.weights.numpy().sum()) for batch in batches)
-        return Share(batches, weight, int(np.count_nonzero(rows)))
+        return MicroBatches(batches, weight, int(np.count_nonzero(rows)))
 
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(load, first_update)
-        for update in count(first_update + 1):
-            share, coming = coming.result(), thread.submit(load, update)
-            yield share
+    threads = ThreadPoolExecutor(UPDATES_AHEAD)
+    try:
+        coming = deque(threads.submit(load, first + n) for n in range(UPDATES_AHEAD))
+        for update in count(first + UPDATES_AHEAD):
+            yield coming.popleft().result()
+            coming.append(threads.submit(load, update))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 import torch
@@ -13,7 +14,6 @@ from torch import Tensor
 
 from bgnmt.data.prepared import Prepared
 from bgnmt.errors import UserError
-from bgnmt.model.layers import without_cudnn_attention
 from bgnmt.model.transformer import count_parameters
 from bgnmt.progress import Progress
 from bgnmt.runs.checkpoints import WEIGHTS, State
@@ -22,7 +22,7 @@ from bgnmt.runs.metrics import Metrics, Record, peak_flops
 from bgnmt.runs.run import Run, is_better
 from bgnmt.training import health
 from bgnmt.training.engine import Engine
-from bgnmt.training.loader import Share, shares
+from bgnmt.training.loader import MicroBatches, load_updates
 from bgnmt.training.plan import Plan
 from bgnmt.training.ranks import Ranks, SharedError
 from bgnmt.training.signals import StopRequest
@@ -45,27 +45,23 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.settings = self.plan.recipe.train
-        self.losses: list[Tensor] = []  # still on the device: reading one would wait for it
         self.tokens = self.skipped_in_a_row = 0
         self.started = time.monotonic() - self.state.seconds
         self.last_save = self.last_report = time.monotonic()
         parameters = count_parameters(self.plan.recipe, self.plan.vocab_size)
-        peak = self.ranks.size * peak_flops(self.ranks.device, self.plan.bf16)
+        peak = self.ranks.size * peak_flops(self.ranks.device, self.plan.precision != "fp32")
         self.peak_tokens_per_second = peak / (6 * parameters * self.plan.recipe.passes)
 
-    @without_cudnn_attention()
     def train(self, last_step: int) -> bool:
         """Train to `last_step`, or while patience lasts. Return whether a signal came first."""
         plan, state = self.plan, self.state
         with Progress("Training", "updates", plan.steps, state.step) as progress:
-            for share in shares(self.data, plan, self.ranks, state.step):
-                signalled, save_due = self.update(share)
+            for batches in load_updates(self.data, plan, self.ranks, state.step):
+                signalled, save_due = self.update(batches)
                 leaving = signalled or state.step >= last_step
                 validating = state.step % plan.validate_every == 0 or state.step == plan.steps
                 reporting = leaving or validating or self.log_due or state.step == 1
 
-                if reporting or save_due or self.skipped_in_a_row:
-                    self.collect_losses()
                 if reporting:
                     progress.note = self.report(validating)
                     leaving |= state.out_of_patience(self.settings.patience)
@@ -80,31 +76,20 @@ class Trainer:
     def log_due(self) -> bool:
         return self.state.step % self.settings.log_every == 0
 
-    def update(self, share: Share) -> tuple[bool, bool]:
+    def update(self, batches: MicroBatches) -> tuple[bool, bool]:
         """Make one update. Return whether any rank was signalled, and whether any wants to save."""
         save_due = time.monotonic() - self.last_save > 60 * self.settings.save_minutes
-        mine = torch.tensor([share.weight, share.tokens, self.stop.made, save_due])
-        totals = self.ranks.add_up(mine)
-        # The copy to the host is queued ahead of the update, so it is long done when we read it.
-        on_host, copied = totals.to("cpu", non_blocking=True), None
-        if totals.is_cuda:
-            copied = torch.cuda.current_stream().record_event()
-        self.losses.append(self.engine.update(self.state.step, share.batches, totals[0]))
-        if copied:
-            copied.synchronize()
-        _, tokens, signals, saves = on_host.tolist()
-
-        self.tokens += tokens
+        update = self.engine.update(self.state.step, batches, [self.stop.made, save_due])
+        self.last_update = update
+        self.tokens += update.tokens
         self.state.step += 1
-        self.state.updates = self.engine.optimizer.updates
-        self.skipped_in_a_row = 0 if self.engine.applied else self.skipped_in_a_row + 1
-        return signals > 0, saves > 0
-
-    def collect_losses(self) -> None:
-        health.track_losses(self.state, self.ranks.add_up(torch.stack(self.losses)).tolist())
-        self.losses.clear()
+        self.state.updates += update.applied
+        self.skipped_in_a_row = 0 if update.applied else self.skipped_in_a_row + 1
+        health.track_losses(self.state, [update.loss])
         if problem := health.diagnose(self.state, self.skipped_in_a_row, self.settings):
             raise SharedError(problem)
+        signalled, save_due = update.flags
+        return signalled, save_due
 
     def report(self, validating: bool) -> str:
         """Add a record to the metrics, and return its gist."""
@@ -112,8 +97,8 @@ class Trainer:
         record: Record = {
             "step": state.step,
             "loss": fmean(state.unlogged_losses or [float("nan")]),
-            "lr": self.engine.last_rate,
-            "gradient_norm": self.engine.gradient_norm,
+            "lr": self.last_update.rate,
+            "gradient_norm": self.last_update.gradient_norm,
             "tokens_per_second": round(speed),
             "mfu": speed / self.peak_tokens_per_second,
             "skipped": state.step - state.updates,
@@ -183,14 +168,14 @@ def start_trainer(
     initial_weights: dict[str, Tensor] | None,
 ) -> Iterator[Trainer]:
     """Build the engine, and bring it to `state` from that step's checkpoint."""
-    engine = Engine(plan, ranks, initial_weights)
+    read = partial(run.checkpoints.tensors, state.step)
+    engine = Engine(plan, ranks, read(WEIGHTS) if state.step else initial_weights)
     if state.step:
-        for kind in engine.kinds:
-            engine.scatter(kind, run.checkpoints.tensors(state.step, kind))
-        engine.set_updates(state.updates)
+        engine.restore(read, state.updates)
+    engine.warm_up(data, state.step)
     try:
         with Metrics(run, state.step) if ranks.leads else nullcontext() as metrics:
             yield Trainer(plan, data, run, ranks, engine, state, stop, lock, metrics)
     finally:
         if ranks.size == 1:  # a sweep builds many engines in one process
-            engine.deepspeed.destroy()
+            engine.close()

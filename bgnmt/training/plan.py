@@ -4,33 +4,22 @@ import logging
 import math
 from dataclasses import dataclass
 
+import torch
+
 from bgnmt.data.manifest import Manifest
 from bgnmt.data.prepared import Prepared
 from bgnmt.data.stream import Split
 from bgnmt.errors import UserError
 from bgnmt.model.folder import WEIGHTS, ModelFolder
-from bgnmt.recipe import (
-    Recipe,
-    Settings,
-    built_in_recipes,
-    load_settings,
-    overlay,
-    recipe_name,
-)
+from bgnmt.recipe import Fixed, NamedSettings, Recipe, Settings, keys_fixed, overlay
+from bgnmt.recipe.layers import in_updates, layers_for_training
 from bgnmt.runs.run import Run, RunRecord, installed_versions
-from bgnmt.training.checks import LENGTH, SHAPE, check_data, check_parent, check_resume
+from bgnmt.training.checks import check_data, check_parent, check_resume
 from bgnmt.training.ds_config import Config, check_config, read_config, resolve_config
+from bgnmt.training.ranks import Ranks
 from bgnmt.training.request import Request, requeued
 
 log = logging.getLogger(__name__)
-
-FINE_TUNING_RATE = 0.25
-FINE_TUNING = {
-    "train.epochs": 3,
-    "train.schedule": "cosine",
-    "train.warmup": 0.05,
-    "train.validate_every": 0.2,
-}
 
 
 @dataclass(frozen=True)
@@ -49,10 +38,8 @@ class Plan:
     ) -> "Plan":
         settings = recipe.train
         steps = settings.steps or math.ceil(settings.epochs * manifest.rows / recipe.batch_rows)
-        warmup, validate_every = (
-            max(1, math.ceil(amount * steps if amount < 1 else amount))
-            for amount in (settings.warmup, settings.validate_every)
-        )
+        warmup = in_updates(settings.warmup, steps)
+        validate_every = in_updates(settings.validate_every, steps)
         micro_rows = max(1, settings.micro_batch_tokens // recipe.data.context)
         split = Split(recipe.batch_rows, ranks, micro_rows)
         config = resolve_config(config, recipe, steps, warmup, split, native_bf16)
@@ -66,11 +53,17 @@ class Plan:
     def bf16(self) -> bool:
         return self.deepspeed_config["bf16"]["enabled"]
 
+    @property
+    def precision(self) -> str:
+        return "bf16" if self.bf16 else "fp32"
+
 
 def make_plan(
-    request: Request, data: Prepared, run: Run, step: int, ranks: int, native_bf16: bool
+    request: Request, data: Prepared, run: Run, old: RunRecord | None, step: int, ranks: Ranks
 ) -> tuple[Plan, RunRecord]:
-    old, manifest = run.record() if run.exists else None, data.manifest
+    """Plan a new run, or the rest of the `old` one, which is at `step`."""
+    manifest = data.manifest
+    native_bf16 = ranks.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
     if old and requeued():
         log.info("This job was requeued, so the run's stored settings hold.")
         request = _after_requeueing(request, data, old)
@@ -81,12 +74,12 @@ def make_plan(
 
     name, settings = _settings(request, data, old, parent)
     recipe = Recipe.resolve(settings, manifest.tokens)
-    check_data(settings, request, data)
+    check_data(recipe, settings, request, data)
     if request.deepspeed_config or not old:
         config = read_config(request.deepspeed_config or "zero2")
     else:
         config = old.deepspeed_file
-    plan = Plan.of(recipe, manifest, config, ranks, native_bf16)
+    plan = Plan.of(recipe, manifest, config, ranks.size, native_bf16)
     check_config(plan.deepspeed_config)
     initial = old.initial_weights_checksum if old else None
     record = RunRecord(
@@ -117,40 +110,24 @@ def _after_requeueing(request: Request, data: Prepared, old: RunRecord) -> Reque
     if not request.extend:
         return Request()
     _, asked = _settings(request, data, old, None)
-    return Request(changes={key: asked[key] for key in LENGTH}, extend=True)
+    return Request(
+        changes={key: asked[key] for key in keys_fixed(Fixed.UNTIL_EXTENDED)}, extend=True
+    )
 
 
 def _settings(
     request: Request, data: Prepared, old: RunRecord | None, parent: ModelFolder | None
 ) -> tuple[str, Settings]:
     manifest = data.manifest
-    if old and not request.recipe:
-        name, settings = old.recipe_name, old.recipe.settings()
-    else:
-        name = recipe_name(request.recipe) if request.recipe else manifest.recipe_name
-        direction = {key: manifest.settings[key] for key in ("data.source", "data.target")}
-        settings = load_settings(request.recipe, direction) if request.recipe else manifest.settings
-        is_users_file = request.recipe and request.recipe not in built_in_recipes()
-        if (request.init_from or (old and old.initial_weights_checksum)) and not is_users_file:
-            settings = _for_fine_tuning(settings, manifest)
-        if name == manifest.recipe_name:
-            settings = overlay(settings, manifest.changes)
-    if shaped := parent or (old if old and old.initial_weights_checksum else None):
-        settings = settings | {key: shaped.recipe.settings()[key] for key in SHAPE}
-    return name, overlay(settings, request.changes)
-
-
-def _for_fine_tuning(settings: Settings, manifest: Manifest) -> Settings:
-    """Make it a short run at a lower rate, so that the model keeps what it knows."""
-    recipe = Recipe.resolve(settings, manifest.tokens)
-    peak = recipe.train.learning_rate
-    if recipe.train.schedule == "noam":
-        peak /= math.sqrt(recipe.model.width * Plan.of(recipe, manifest, {}, 1, False).warmup)
-    rates = {
-        "train.learning_rate": FINE_TUNING_RATE * peak,
-        "train.muon_learning_rate": FINE_TUNING_RATE * recipe.train.muon_learning_rate,
-    }
-    return overlay(settings, FINE_TUNING | rates)
+    shaped = parent or (old if old and old.initial_weights_checksum else None)
+    name, layers = layers_for_training(
+        NamedSettings(manifest.recipe_name, manifest.settings, manifest.changes),
+        manifest.tokens,
+        request.recipe_file,
+        NamedSettings(old.recipe_name, old.recipe.settings()) if old else None,
+        shaped.recipe.settings() if shaped else None,
+    )
+    return name, overlay(*layers, request.changes)
 
 
 def _advise(plan: Plan) -> None:

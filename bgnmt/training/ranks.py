@@ -21,13 +21,13 @@ from torch import Tensor
 
 from bgnmt.errors import UserError
 from bgnmt.parallel import usable_cores
+from bgnmt.training.devices import choose_device
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 TIMEOUT = timedelta(minutes=20)  # long enough for rank 0 to check or to write a checkpoint
-SLURM_GPU_VARIABLES = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
 
 
 class SharedError(UserError):
@@ -116,7 +116,7 @@ def join_ranks(device_name: str | None) -> Ranks:
     rank, size = int(environ.get("RANK", 0)), int(environ.get("WORLD_SIZE", 1))
     if rank:
         logging.getLogger("bgnmt").setLevel(logging.ERROR)
-    device = _choose_device(device_name, int(environ.setdefault("LOCAL_RANK", "0")))
+    device = choose_device(device_name, int(environ.setdefault("LOCAL_RANK", "0")))
 
     if not dist.is_initialized():
         backend = "nccl" if device.type == "cuda" else "gloo"
@@ -133,25 +133,6 @@ def join_ranks(device_name: str | None) -> Ranks:
         torch.set_num_threads(max(1, usable_cores() // hosts.count(hosts[rank])))
     import_deepspeed(device)
     return ranks
-
-
-def _choose_device(name: str | None, local_rank: int) -> torch.device:
-    if name == "cpu":
-        return torch.device("cpu")
-    if torch.cuda.is_available():
-        if local_rank >= torch.cuda.device_count():
-            raise UserError(
-                f"Local rank {local_rank} has no GPU: it sees {torch.cuda.device_count()}. Start "
-                "one rank for each GPU, and under Slurm use --gres, not --gpus-per-task."
-            )
-        torch.cuda.set_device(local_rank)
-        return torch.device("cuda", local_rank)
-    advice = f"torch {torch.__version__} cannot use a GPU here. Check its build and the driver"
-    if name == "cuda" or any(map(os.environ.get, SLURM_GPU_VARIABLES)):
-        raise UserError(f"GPUs were asked for, but {advice}, or pass --device cpu.")
-    if Path("/dev/nvidia0").exists():
-        log.warning(f"Training on the CPU: {advice}.")
-    return torch.device("cpu")
 
 
 def import_deepspeed(device: torch.device) -> None:

@@ -1,12 +1,14 @@
 """What a `train` command asks for."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from bgnmt.data.prepared import Prepared
 from bgnmt.model.folder import ModelFolder
-from bgnmt.recipe import Settings
+from bgnmt.recipe import NamedSettings, Settings, read_recipe
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,18 @@ class Request:
     extend: bool = False
     stop_after: int | None = None
     device: str | None = None
+    # Words the command that would prepare the data with other settings: see `cli.advice`.
+    prepare_command: Callable[[Prepared, str | None, Settings, bool], str] | None = None
 
     @cached_property
     def parent(self) -> ModelFolder | None:
         """The model to fine-tune. Opening it reads all its weights, so that is done once."""
         return ModelFolder(self.init_from) if self.init_from else None
+
+    @cached_property
+    def recipe_file(self) -> NamedSettings | None:
+        """The recipe that was asked for. It is read once, since it may come from a pipe."""
+        return read_recipe(self.recipe) if self.recipe else None
 
 
 def requeued() -> bool:
