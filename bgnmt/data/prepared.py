@@ -1,40 +1,120 @@
-"""The prepared-data folder, as training reads it."""
+"""Prepared data as training reads it, from a folder or from a URL."""
 
+import hashlib
+import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from bgnmt.data.manifest import MANIFEST, SEEN, VALID, Manifest
-from bgnmt.data.shards import Shard, damaged, read_blocks, token_dtype
+from bgnmt.data.remote import RemoteFolder, path_or_url
+from bgnmt.data.shards import Shard, decode_blocks, token_dtype
 from bgnmt.errors import UserError
 from bgnmt.recipe import Recipe
-from bgnmt.storage import verify
-from bgnmt.text.reading import TextFile, aligned_lines
 from bgnmt.text.tokenizers import load_tokenizer
 
 
 class Prepared:
-    def __init__(self, folder: Path) -> None:
+    """Opening it takes no longer for more data, since each file is checked when it is read.
+
+    `folder` is for messages. `location` is for opening the same data later, from anywhere.
+    Neither holds a URL's credentials.
+    """
+
+    def __init__(self, name: Path | str) -> None:
+        name = path_or_url(name)
+        self.folder = name if isinstance(name, Path) else RemoteFolder(name)
+        if isinstance(self.folder, RemoteFolder):
+            self.location = str(self.folder)
+            self._open_remote(self.folder)
+        else:
+            self.location = str(self.folder.resolve())
+            self._open_local(self.folder)
+
+    def _open_local(self, folder: Path) -> None:
         if not (folder / MANIFEST).is_file():
             raise UserError(f"There is no prepared data in {folder}. `bgnmt prepare` makes it.")
-        self.folder = folder
-        self.manifest = Manifest.read(folder / MANIFEST)
-        self.recipe = Recipe.resolve(self.manifest.settings, self.manifest.tokens)
-        # The large files are checked as they are read, so that opening takes no longer for more.
-        large = {SEEN, *(shard.name for shard in self.manifest.shards)}
-        verify(
-            folder, {name: sha for name, sha in self.manifest.files.items() if name not in large}
-        )
-        for shard in self.manifest.shards:
-            path = folder / shard.name
-            if not path.is_file() or path.stat().st_size != shard.size:
-                raise damaged(path)
+        self._read_manifest(folder)
+        for name in self._small_files():
+            self.read_file(name)
+        self.check_shard_sizes()
         self.tokenizer = load_tokenizer(folder, self.recipe.tokenizer)
 
-    def valid_pairs(self) -> list[tuple[str, ...]]:
-        return list(aligned_lines([TextFile(self.folder / name) for name in VALID]))
+    def _open_remote(self, folder: RemoteFolder) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, MANIFEST).write_bytes(folder.read_index(MANIFEST))
+            try:
+                self._read_manifest(Path(scratch))
+            except UserError as error:
+                raise UserError(str(error).replace(scratch, str(folder))) from None
+            for name in self._small_files():  # the server must not choose where we write
+                Path(scratch, Path(name).name).write_bytes(self.read_file(name))
+            self.tokenizer = load_tokenizer(Path(scratch), self.recipe.tokenizer)
+
+    def _read_manifest(self, folder: Path) -> None:
+        self.manifest = Manifest.read(folder / MANIFEST)
+        self.recipe = Recipe.resolve(self.manifest.settings, self.manifest.tokens)
+
+    def _small_files(self) -> list[str]:
+        large = {SEEN, *(shard.name for shard in self.manifest.shards)}
+        return [name for name in self.manifest.files if name not in large]
+
+    def read_file(self, name: str) -> bytes:
+        """Return one of the manifest's files, checked against its checksum."""
+
+        def is_intact(content: bytes) -> bool:
+            return hashlib.sha256(content).hexdigest() == self.manifest.files.get(name)
+
+        if isinstance(self.folder, RemoteFolder):
+            return self.folder.read(name, is_intact)
+        path = self.folder / name
+        if not path.is_file() or not is_intact(content := path.read_bytes()):
+            raise self._damaged(name)
+        return content
 
     def read_blocks(self, shard: Shard, blocks: Sequence[int]) -> np.ndarray:
-        """Return the tokens of some blocks of a shard, one after another."""
-        return read_blocks(self.folder, shard, blocks, token_dtype(self.manifest.vocab_size))
+        """Return the tokens of some blocks of a shard, one after another. It is thread-safe."""
+        samples = self._read_pieces(shard, [block * shard.stride for block in blocks], shard.stride)
+        tokens = decode_blocks(shard, blocks, samples, token_dtype(self.manifest.vocab_size))
+        if tokens is None:
+            raise self._damaged(shard.name)
+        return tokens
+
+    def valid_pairs(self) -> list[tuple[str, ...]]:
+        """Return the validation text."""
+        sides = (self.read_file(name).decode().split("\n")[:-1] for name in VALID)
+        return list(zip(*sides, strict=True))
+
+    def check_shard_sizes(self) -> None:
+        """Make sure that no shard is missing or cut short, by reading the last byte of each."""
+        if isinstance(self.folder, Path) or self.folder.serves_ranges:
+            for shard in self.manifest.shards:
+                if not self._read_pieces(shard, [shard.size - 1], 1)[0]:
+                    raise self._damaged(shard.name)
+
+    def check_all(self) -> None:
+        """Read every file, and compare it with its checksum."""
+        for name in self.manifest.files:
+            self.read_file(name)
+
+    def _read_pieces(self, shard: Shard, starts: Sequence[int], length: int) -> list[bytes]:
+        if isinstance(self.folder, RemoteFolder):
+            return self.folder.read_pieces(shard.name, shard.size, starts, length)
+        try:
+            with (self.folder / shard.name).open("rb", buffering=0) as file:
+                return [os.pread(file.fileno(), length, start) for start in starts]
+        except FileNotFoundError:
+            raise self._damaged(shard.name) from None
+
+    def _damaged(self, name: str) -> UserError:
+        if isinstance(self.folder, Path) and not (self.folder / MANIFEST).exists():
+            return UserError(
+                f"The data in {self.folder} has been moved or deleted. Give its new place to "
+                "--data."
+            )
+        return UserError(
+            f"{self.folder}/{name} is missing, cut short or altered. Copy it again, or run the "
+            "same `bgnmt prepare` command to rebuild it."
+        )

@@ -5,7 +5,6 @@ of its bytes, so a reader can check what it reads without reading the rest.
 """
 
 import io
-import os
 import tarfile
 import zlib
 from collections.abc import Sequence
@@ -14,12 +13,12 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from bgnmt.errors import UserError
-
 BLOCK_ROWS = 8
 
 
 class Shard(BaseModel):
+    """What a reader must know of one tar file."""
+
     name: str
     blocks: int
     size: int  # bytes in the file
@@ -27,14 +26,17 @@ class Shard(BaseModel):
     salt: int  # starts each CRC, so that a shard from other data cannot pass for this one
 
     def key(self, block: int, content: bytes) -> str:
+        """Return the WebDataset key of the sample that holds a block."""
         return f"{self.name.removesuffix('.tar')}-{block:06d}-{zlib.crc32(content, self.salt):08x}"
 
 
 def token_dtype(vocab_size: int) -> np.dtype:
+    """Return the smallest type that holds every token id."""
     return np.dtype("<u2" if vocab_size <= 2**16 else "<u4")
 
 
 def write_shard(path: Path, rows: np.ndarray) -> Shard:
+    """Write packed rows, whose number is a multiple of `BLOCK_ROWS`, as a tar file."""
     blocks = rows.reshape(-1, BLOCK_ROWS, rows.shape[1])
     shard = Shard(name=path.name, blocks=len(blocks), size=0, stride=0, salt=zlib.crc32(rows.data))
     with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as tar:
@@ -50,27 +52,19 @@ def write_shard(path: Path, rows: np.ndarray) -> Shard:
     return shard
 
 
-def read_blocks(folder: Path, shard: Shard, blocks: Sequence[int], dtype: np.dtype) -> np.ndarray:
-    """Return the tokens of the given blocks, one after another."""
+def decode_blocks(
+    shard: Shard, blocks: Sequence[int], samples: Sequence[bytes], dtype: np.dtype
+) -> np.ndarray | None:
+    """Return the tokens in the bytes of some of a shard's samples, or None if any is damaged."""
     from webdataset.tariterators import group_by_keys, tar_file_expander  # these import torch
 
-    path = folder / shard.name
-    with path.open("rb", buffering=0) as file:
-        wanted = b"".join(os.pread(file.fileno(), shard.stride, n * shard.stride) for n in blocks)
-    source = {"url": shard.name, "stream": io.BytesIO(wanted)}
-    samples = list(group_by_keys(tar_file_expander([source], handler=lambda error: False)))
-    contents = [sample.get("npy", b"") for sample in samples]
-    if len(samples) != len(blocks) or any(
+    source = {"url": shard.name, "stream": io.BytesIO(b"".join(samples))}
+    found = list(group_by_keys(tar_file_expander([source], handler=lambda error: False)))
+    contents = [sample.get("npy", b"") for sample in found]
+    if len(found) != len(blocks) or any(
         sample["__key__"] != shard.key(block, content)
-        for sample, block, content in zip(samples, blocks, contents, strict=True)
+        for sample, block, content in zip(found, blocks, contents, strict=True)
     ):
-        raise damaged(path)
+        return None
     header = contents[0].index(b"\n", 10) + 1  # an .npy header ends in a newline
     return np.frombuffer(b"".join(content[header:] for content in contents), dtype)
-
-
-def damaged(path: Path) -> UserError:
-    return UserError(
-        f"The shard {path} is missing, cut short or altered. Copy it again, or run the same "
-        "`bgnmt prepare` command to rebuild it."
-    )
