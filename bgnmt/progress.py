@@ -13,6 +13,8 @@ SECONDS_BETWEEN_LINES = 15
 
 
 class Progress:
+    """Counts finished work, and estimates the time that is left of `total`."""
+
     def __init__(
         self, label: str, unit: str, total: int | None = None, done: int = 0, shown: bool = True
     ) -> None:
@@ -35,6 +37,7 @@ class Progress:
         )
 
     def advance(self, count: int = 1) -> None:
+        """Add to what is done."""
         self.done += count
         if not self.bar.disable:
             self.bar.set_postfix_str(self.note, refresh=False)

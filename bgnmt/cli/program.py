@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+from typing import Any
 
 import click
 
@@ -21,16 +22,42 @@ def run(command: click.Command = main, name: str | None = None) -> None:
 
     @atexit.register  # before any library's, so it runs after them all
     def leave() -> None:
-        for stream in filter(None, (sys.stdout, sys.stderr)):
-            stream.flush()
-        os._exit(status)
+        flushed = _flush_output()
+        os._exit(status or flushed)
 
     # Slurm and `kill` send TERM. As an exception, it lets unfinished drafts be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for file names that are not UTF-8
+    log = _Log(os.devnull, "w") if sys.stderr is None else _Log(2, "w", closefd=False)
+    sys.stderr = io.TextIOWrapper(
+        log, getattr(sys.stderr, "encoding", None), "backslashreplace", write_through=True
+    )
     try:
         command(prog_name=name)
     except SystemExit as ending:
         status = int(ending.code or 0)
         raise
+
+
+class _Log(io.FileIO):
+    """Standard error, where a closed pipe, a lost terminal or a full disk costs only the text."""
+
+    def write(self, text: Any) -> int:
+        try:
+            return super().write(text) or len(text)
+        except OSError:
+            return len(text)
+
+
+def _flush_output() -> int:
+    """Write what standard output still holds, and return an exit status that says if it could."""
+    try:
+        if sys.stdout and not sys.stdout.closed:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        return 141  # as if killed by SIGPIPE, like any tool whose reader has left
+    except OSError as error:
+        click.echo(f"Error: Cannot write the output: {error.strerror}.", err=True)
+        return 1
+    return 0
