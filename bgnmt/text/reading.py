@@ -7,6 +7,7 @@ import io
 import lzma
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, zip_longest
@@ -18,6 +19,12 @@ from bgnmt.errors import UserError
 MAX_LINE_BYTES = 1_000_000
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
 
 
 def opener_for(path: Path) -> Callable[..., Any]:
@@ -27,60 +34,73 @@ def opener_for(path: Path) -> Callable[..., Any]:
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file that a user named, compressed or not. A byte order mark outranks `encoding`."""
+
     path: Path | None  # None is standard input
     encoding: str = "utf-8"
 
     def __str__(self) -> str:
         return str(self.path or "standard input")
 
+    @property
+    def suffix(self) -> str:
+        """The extension in lower case, apart from any compression: ".csv" for "a.CSV.gz"."""
+        path = Path(self.path.name.lower() if self.path else "")
+        return Path(path.stem).suffix if path.suffix in _OPENERS else path.suffix
+
     def lines(self, refuse_huge: bool = True) -> Iterator[str]:
         """Yield the lines without their endings. Only LF ends a line, as for `wc -l`."""
-        is_utf8 = codecs.lookup(self.encoding).name.startswith("utf-8")
-        number = 0
+        for number, raw in enumerate(self._raw_lines(refuse_huge), start=1):
+            line = raw.rstrip("\r\n")
+            if number == 1:
+                line = line.removeprefix("\ufeff")
+                self._refuse_carriage_returns(line, ended=raw.endswith("\n"))
+            yield line
+
+    def read(self) -> str:
+        """Return the whole text, with its own line endings and its byte order mark."""
+        return "".join(self._raw_lines(refuse_huge=False))
+
+    @contextmanager
+    def open_bytes(self) -> Iterator[io.BufferedReader]:
+        """Yield the decompressed bytes. A failure to read them becomes a `UserError`."""
         try:
-            with self._open() as file:
-                read_line = partial(file.readline, MAX_LINE_BYTES + 1 if refuse_huge else -1)
-                for number, raw in enumerate(iter(read_line, ""), start=1):
-                    line = raw.rstrip("\r\n")
+            opener = opener_for(self.path) if self.path else partial(open, closefd=False)
+            with opener(self.path or 0, "rb") as file:
+                yield file
+        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise UserError(f"Cannot read {self}: {reason}.") from None
+
+    def _raw_lines(self, refuse_huge: bool) -> Iterator[str]:
+        number = 0
+        with self.open_bytes() as binary:
+            encoding = next(
+                (name for mark, name in _MARKS.items() if binary.peek(4).startswith(mark)),
+                self.encoding,
+            )
+            file = io.TextIOWrapper(binary, encoding, errors="surrogateescape", newline="\n")
+            read_line = partial(file.readline, MAX_LINE_BYTES + 3 if refuse_huge else -1)
+            try:
+                for number, line in enumerate(iter(read_line, ""), start=1):
                     # Undecodable bytes arrive as lone surrogates, which this refuses.
-                    size = len(line.encode())
-                    if not (is_utf8 or self._plausible(line)):
-                        raise UnicodeError
+                    encoded = line.encode()
                     if "\0" in line:
                         raise UserError(
-                            f"{self}, line {number}: a NUL character. Either the file is damaged, "
-                            "or it is UTF-16 and needs --encoding utf-16-le."
+                            f"{self}, line {number}: a NUL character. Either the file is damaged "
+                            "or is not text, or it is UTF-16 and needs --encoding utf-16-le."
                         )
-                    if number == 1:
-                        line = line.removeprefix("\ufeff")
-                        self._refuse_carriage_returns(line, ended=raw.endswith("\n"))
-                    if refuse_huge and size > MAX_LINE_BYTES:
+                    if refuse_huge and len(encoded.rstrip(b"\r\n")) > MAX_LINE_BYTES:
                         raise UserError(
                             f"{self}, line {number}: longer than 1 MB. Put a sentence or a "
                             "paragraph on each line."
                         )
                     yield line
-        except UnicodeError:
-            raise UserError(
-                f"{self}, line {max(1, number)}: not {self.encoding} text. Name its encoding with "
-                "--encoding, such as windows-1251 or utf-16, or --encoding FILE=NAME for one file."
-            ) from None
-        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise UserError(f"Cannot read {self}: {reason}.") from None
-
-    def _open(self) -> io.TextIOWrapper:
-        if self.path is None:
-            binary: Any = open(0, "rb", closefd=False)  # noqa: SIM115
-        else:
-            binary = opener_for(self.path)(self.path, "rb")
-        return io.TextIOWrapper(binary, self.encoding, errors="surrogateescape", newline="\n")
-
-    def _plausible(self, line: str) -> bool:
-        """One-byte encodings decode anything: notice a UTF-8 file that --encoding would garble."""
-        raw = line.encode(self.encoding)
-        as_utf8 = raw.decode(errors="replace")
-        return raw.isascii() or "\0" in as_utf8 or "\ufffd" in as_utf8
+            except UnicodeError:
+                raise UserError(
+                    f"{self}, line {max(1, number)}: not {encoding} text. Name its encoding with "
+                    "--encoding, such as windows-1251, or --encoding FILE=NAME for one file."
+                ) from None
 
     def _refuse_carriage_returns(self, first_line: str, ended: bool) -> None:
         if first_line.count("\r") > (10 if ended else 0):
