@@ -1,7 +1,7 @@
-"""The word-level and the subword tokenizer. Both take normalised text.
+"""The word-level and the subword tokenizers. All take normalised text.
 
-Neither lets a token span a space. So both learn from word counts, and both encode each distinct
-word once and remember it.
+None lets a token span a space. So they learn from word counts, and they encode each distinct word
+once and remember it.
 """
 
 import io
@@ -9,16 +9,19 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import Self
 
+import numpy as np
 import sentencepiece
 
 from bgnmt.errors import UserError
 from bgnmt.recipe import TokenizerSettings
 from bgnmt.text.cleaning import normalize
+from bgnmt.text.morphemes import BOUNDARY, ENDINGS, mark_ending
 from bgnmt.text.scripts import romanize, script_of_language
 
 log = logging.getLogger(__name__)
@@ -27,19 +30,54 @@ log = logging.getLogger(__name__)
 SPECIALS = ["<pad>", "<unk>", "<s>", "<sep>", "</s>", "<bt>"]
 PAD, UNK, BOS, SEP, EOS, TAG = range(len(SPECIALS))
 
-REMEMBERED_WORDS = 2**17
+# A model with several target languages has a marker for each, such as <2en>, after the SPECIALS.
+_LANGUAGE_TAG = re.compile(r"<2(.+)>")
+
+CACHED_WORDS = 2**18
+MAX_CACHED_LETTERS = 40
+
+
+class _WordCache(dict[str, list[int]]):
+    """Each word's tokens. It forgets all when it is full, and never keeps a very long word."""
+
+    def __init__(self, encode_word: Callable[[str], list[int]]) -> None:
+        self.encode_word = encode_word
+
+    def __missing__(self, word: str) -> list[int]:
+        tokens = self.encode_word(word)
+        if len(self) >= CACHED_WORDS:
+            self.clear()
+        if len(word) <= MAX_CACHED_LETTERS:
+            self[word] = tokens
+        return tokens
 
 
 class Tokenizer:
-    file_name: str
-    size: int
+    """Turns text into token ids and back. `stored` is the content of its file."""
 
-    def __init__(self, stored: bytes) -> None:
-        self.stored = stored
-        self._remembered = lru_cache(REMEMBERED_WORDS)(self._encode_word)
+    file_name: str
+
+    def __init__(self, stored: bytes, pieces: list[str]) -> None:
+        self.stored, self.pieces, self.size = stored, pieces, len(pieces)
+        self.ids = {piece: token for token, piece in enumerate(pieces)}
+        self.tags: dict[str, int] = {}  # by target language
+        for token in range(len(SPECIALS), self.size):
+            if not (match := _LANGUAGE_TAG.fullmatch(pieces[token])):
+                break
+            self.tags[match[1]] = token
+        self._cache = _WordCache(self._encode_word)
 
     def encode(self, text: str) -> list[int]:
-        return list(chain.from_iterable(map(self._remembered, text.split())))
+        """Return the tokens of a normalised text."""
+        return list(chain.from_iterable(map(self._cache.__getitem__, text.split())))
+
+    def tag(self, language: str) -> list[int]:
+        """Return what opens a source that is to go into `language`: its marker, or nothing."""
+        return [self.tags[language]] if self.tags else []
+
+    def token_id(self, piece: str) -> int | None:
+        """Return the id of one piece of the vocabulary, if it is there."""
+        return self.ids.get(piece)
 
     def decode(self, tokens: Sequence[int], source: str = "", language: str = "") -> str:
         """Return the text of `tokens`, which may be a translation of `source` into `language`."""
@@ -49,6 +87,7 @@ class Tokenizer:
         raise NotImplementedError
 
     def save(self, folder: Path) -> None:
+        """Write the tokenizer's file into a folder."""
         (folder / self.file_name).write_bytes(self.stored)
 
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
@@ -67,13 +106,22 @@ class WordTokenizer(Tokenizer):
     _PIECE = re.compile(r"(\w+)|\S")
 
     def __init__(self, stored: bytes) -> None:
-        super().__init__(stored)
-        self.words: list[str] = json.loads(stored)
-        self.ids = {word: token for token, word in enumerate(self.words)}
-        self.size = len(self.words)
+        super().__init__(stored, json.loads(stored))
+
+    @property
+    def words(self) -> list[str]:
+        """The vocabulary, by id."""
+        return self.pieces
 
     @classmethod
-    def learn(cls, counts: Counter[str], min_count: int) -> "WordTokenizer":
+    def learn(
+        cls,
+        counts: Counter[str],
+        min_count: int,
+        markers: Sequence[str] = (),
+        size: int | None = None,
+    ) -> Self:
+        """Keep the commonest words that occur `min_count` times, up to `size` tokens in all."""
         pieces: Counter[str] = Counter()
         for word, count in counts.items():
             for piece in cls._split(word):
@@ -81,7 +129,7 @@ class WordTokenizer(Tokenizer):
         known = sorted((-count, piece) for piece, count in pieces.items() if count >= min_count)
         if not known:
             raise UserError(f"No word occurs {min_count} times. Lower tokenizer.min_count.")
-        words = SPECIALS + [piece for _, piece in known]
+        words = [*SPECIALS, *markers, *(piece for _, piece in known)][:size]
         return cls(json.dumps(words, ensure_ascii=False, indent=0).encode())
 
     @classmethod
@@ -97,6 +145,7 @@ class WordTokenizer(Tokenizer):
 
     def decode(self, tokens: Sequence[int], source: str = "", language: str = "") -> str:
         names = iter(self._unknown_names(source, language) if UNK in tokens else [])
+        tokens = [token for token in tokens if token not in self.tags.values()]
         words = [next(names, "") if token == UNK else self.words[token] for token in tokens]
         return normalize(re.sub(f" *{self.GLUE} *", "", " ".join(words)))
 
@@ -117,18 +166,29 @@ class SubwordTokenizer(Tokenizer):
     """SentencePiece's BPE or unigram pieces, with bytes for characters that have no piece."""
 
     file_name = "sentencepiece.model"
+    own_symbols: Sequence[str] = ()
 
     def __init__(self, stored: bytes) -> None:
-        super().__init__(stored)
         self.processor = sentencepiece.SentencePieceProcessor(model_proto=stored)
-        self.size = self.processor.get_piece_size()
+        super().__init__(stored, self.processor.id_to_piece(list(range(len(self.processor)))))
 
     @classmethod
-    def learn(cls, counts: Counter[str], kind: str, size: int) -> "SubwordTokenizer":
+    def learn(
+        cls,
+        counts: Counter[str],
+        kind: str,
+        size: int,
+        markers: Sequence[str] = (),
+        symbols: Sequence[str] = (),
+    ) -> Self:
+        """Learn `size` pieces, or as many as a small corpus gives.
+
+        No text encodes to one of the `markers`. Each of the `symbols` is always a token of its own.
+        """
         stored = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=(f"{word}\t{count}" for word, count in counts.items()),
+                sentence_iterator=(f"{cls._marked(word)}\t{n}" for word, n in counts.items()),
                 input_format="tsv",
                 model_writer=stored,
                 model_type=kind,
@@ -142,7 +202,8 @@ class SubwordTokenizer(Tokenizer):
                 unk_id=UNK,
                 bos_id=BOS,
                 eos_id=EOS,
-                control_symbols=[SPECIALS[SEP], SPECIALS[TAG]],
+                control_symbols=[SPECIALS[SEP], SPECIALS[TAG], *markers],
+                user_defined_symbols=[*symbols, *cls.own_symbols],
                 minloglevel=2,
             )
         except (RuntimeError, ValueError) as error:
@@ -157,20 +218,76 @@ class SubwordTokenizer(Tokenizer):
             )
         return tokenizer
 
+    @staticmethod
+    def _marked(word: str) -> str:
+        return word
+
     def _encode_word(self, word: str) -> list[int]:
-        return self.processor.encode(word)
+        return self.processor.encode(self._marked(word))
 
     def decode(self, tokens: Sequence[int], source: str = "", language: str = "") -> str:
         # Byte pieces can spell a line break, which normalising makes a space.
         return normalize(self.processor.decode([token for token in tokens if token != UNK]))
 
+    def drop_merges(self, tokens: np.ndarray, rate: float, rng: np.random.Generator) -> np.ndarray:
+        """Return another segmentation of the same text, as BPE-dropout does.
 
-def learn_tokenizer(counts: Counter[str], settings: TokenizerSettings) -> Tokenizer:
+        Each piece falls apart, with probability `rate`, into the two that were merged to make it,
+        and so in turn may those two.
+        """
+        undecided = np.ones(len(tokens), dtype=bool)
+        while undecided.any():
+            split = undecided & (self._halves[tokens, 0] != PAD)
+            split[split] = rng.random(split.sum()) < rate
+            halves = self._halves[tokens[split]]
+            repeats = np.where(split, 2, 1)
+            tokens, undecided = np.repeat(tokens, repeats), np.repeat(split, repeats)
+            tokens[undecided] = halves.ravel()
+        return tokens
+
+    @cached_property
+    def _halves(self) -> np.ndarray:
+        """For each piece, the two whose merge made it, or two PADs. Early merges have low ids."""
+
+        def merged_at(piece: str) -> int:
+            return self.ids[piece] if len(piece) > 1 else 0
+
+        halves = np.full((self.size, 2), PAD)
+        for token, piece in enumerate(self.pieces):
+            if self.processor.is_control(token) or self.processor.is_byte(token):
+                continue
+            cuts = [(piece[:cut], piece[cut:]) for cut in range(1, len(piece))]
+            if known := [(a, b) for a, b in cuts if a in self.ids and b in self.ids]:
+                left, right = min(known, key=lambda cut: max(map(merged_at, cut)))
+                halves[token] = self.ids[left], self.ids[right]
+        return halves
+
+
+class MorphemeTokenizer(SubwordTokenizer):
+    """BPE, in which the ending of a Bulgarian word is always a token of its own."""
+
+    own_symbols = tuple(BOUNDARY + ending for ending in ENDINGS)
+    _marked = staticmethod(mark_ending)
+
+
+def learn_tokenizer(
+    counts: Counter[str],
+    settings: TokenizerSettings,
+    target_languages: Sequence[str] = (),
+    symbols: Sequence[str] = (),
+) -> Tokenizer:
+    """Learn a vocabulary from word counts. Several target languages get a marker each."""
+    markers = [f"<2{code}>" for code in target_languages] if len(target_languages) > 1 else []
     if settings.kind == "word":
-        return WordTokenizer.learn(counts, settings.min_count)
-    return SubwordTokenizer.learn(counts, settings.kind, settings.vocab_size)
+        size = None if settings.min_count else settings.vocab_size
+        return WordTokenizer.learn(counts, settings.min_count, markers, size)
+    if settings.kind == "morpheme":
+        return MorphemeTokenizer.learn(counts, "bpe", settings.vocab_size, markers, symbols)
+    return SubwordTokenizer.learn(counts, settings.kind, settings.vocab_size, markers, symbols)
 
 
 def load_tokenizer(folder: Path, settings: TokenizerSettings) -> Tokenizer:
-    kind = WordTokenizer if settings.kind == "word" else SubwordTokenizer
+    """Read the tokenizer that `Tokenizer.save` wrote."""
+    kinds = {"word": WordTokenizer, "morpheme": MorphemeTokenizer}
+    kind = kinds.get(settings.kind, SubwordTokenizer)
     return kind((folder / kind.file_name).read_bytes())
