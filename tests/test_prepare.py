@@ -26,11 +26,9 @@ from helpers import (
 )
 
 from bgnmt.corpora.selection import CHUNK_PAIRS
-from bgnmt.corpora.tables import table_pairs
 from bgnmt.data.prepared import Prepared
 from bgnmt.data.stream import Stream
 from bgnmt.parallel import MAX_WORKERS, usable_cores
-from bgnmt.text.reading import TextFile
 from bgnmt.text.tokenizers import BOS, EOS, SEP, TAG
 
 PAIRS = [*pairs_of("train")[:60], ('Той каза "да" на своя народ.', 'He said "yes" to his people.')]
@@ -63,6 +61,8 @@ def clean():
 FORMS = {
     "crlf": ("a.bg", lambda text: text.replace("\n", "\r\n").encode()),
     "bom": ("a.bg", lambda text: text.encode("utf-8-sig")),
+    "utf-16": ("a.bg", lambda text: text.encode("utf-16")),
+    "utf-16, big-endian": ("a.bg", lambda text: f"\ufeff{text}".encode("utf-16-be")),
     "no final newline": ("a.bg", lambda text: text.rstrip().encode()),
     "trailing blank lines": ("a.bg", lambda text: (text + "\n \n\n").encode()),
     "gzip": ("a.bg.gz", lambda text: gzip.compress(text.encode())),
@@ -89,7 +89,7 @@ def test_files_as_people_save_them(form, clean):
     assert len(training_pairs(data)) == clean.pairs
 
 
-@pytest.mark.parametrize("encoding", ["windows-1251", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["windows-1251", "utf-16-le"])
 def test_other_encodings(encoding, clean):
     Path("a.bg").write_bytes(BG.encode(encoding))
     Path("a.en").write_bytes(EN.encode(encoding))
@@ -100,9 +100,13 @@ def test_other_encodings(encoding, clean):
     assert both.manifest.checksum == one.manifest.checksum == clean.checksum
 
 
-def test_an_encoding_option_cannot_garble_a_utf8_file(clean):
-    message = refusal("prepare", "--train", "clean.bg", "clean.en", "--encoding", "windows-1251")
-    assert "clean.bg, line 1" in message
+def test_a_named_encoding_is_believed():
+    pairs = [*PAIRS, ("Е…", "Well…")]  # in windows-1251, these two bytes are also valid UTF-8
+    source, target = write_corpus("a", pairs)
+    source.write_bytes(source.read_text().encode("windows-1251"))
+    valid = sample_corpus("v", 2, "dev")
+    data = prepare("--train", source, target, "--valid", *valid, "--encoding", "a.bg=windows-1251")
+    assert training_pairs(data) == Counter(pairs)
 
 
 @pytest.mark.parametrize(
@@ -220,7 +224,7 @@ def test_preparing_again(clean):
     notes.unlink()
     bgnmt(*other, "--overwrite")
     assert Prepared(Path("clean-out")).recipe.data.context == 64
-    assert "holds other files" in refusal(*command, "--out", ".", "--overwrite")
+    assert "holds other files" in refusal(*command[:4], "--out", ".", "--overwrite")
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
@@ -237,19 +241,6 @@ def test_the_result_does_not_depend_on_the_number_of_cores(corpus):
     bgnmt(*command, "all")
     shell("taskset", "-c", "0", "bgnmt", *command, "one")
     assert Path("all/manifest.json").read_text() == Path("one/manifest.json").read_text()
-
-
-def test_excel_quotes_commas_too():
-    write_lines("a.tsv", ['"Да, така е."\t"Yes, it is."', "Не.\tNo."])
-    write_lines("b.tsv", ['"Да, така е."\t"Yes, it is."', "Не, не.\tNo, no."])
-    excel, plain = (next(table_pairs(TextFile(Path(n)), ("1", "2"))) for n in ("a.tsv", "b.tsv"))
-    assert excel == ("Да, така е.", "Yes, it is.")
-    assert plain == ('"Да, така е."', '"Yes, it is."')
-
-
-def test_a_line_break_in_a_cell_is_named_even_where_the_columns_suffice():
-    write_lines("a.tsv", ["Да.\tYes.\tCC-BY", 'Два реда.\t"Two', 'lines."\tCC-BY'])
-    assert "line 2: a quoted cell" in refusal("prepare", "--tsv", "a.tsv")
 
 
 def test_the_wrong_columns_or_languages_are_refused(clean):

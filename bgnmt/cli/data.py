@@ -34,6 +34,19 @@ class TextCommand(Command):
         return super().parse_args(context, spread)
 
 
+def _parse_columns(_: click.Context, __: click.Parameter, value: str | None) -> Any:
+    columns = None if value is None else tuple(part.strip() for part in value.split(","))
+    if columns and (len(set(columns)) != 2 or len(columns) != 2 or not all(columns)):
+        raise click.BadParameter("It takes two columns with a comma between them, as in 2,1.")
+    return columns
+
+
+columns_option = click.option(
+    "--columns",
+    callback=_parse_columns,
+    metavar="SRC,TGT",
+    help="A table's two columns, by number or header. By default, those that name the languages.",
+)
 text_options = options(
     click.option(
         "--train",

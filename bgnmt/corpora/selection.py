@@ -14,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bgnmt.corpora.tables import table_pairs
+from bgnmt.corpora.formats import read_pairs
 from bgnmt.errors import UserError
 from bgnmt.parallel import parallel_map
 from bgnmt.progress import Progress
 from bgnmt.recipe import DataSettings
 from bgnmt.text.cleaning import fingerprint, flaw, normalize, sentence_key
-from bgnmt.text.reading import TextFile, aligned_lines
+from bgnmt.text.reading import TextFile
 from bgnmt.text.scripts import check_sides
 
 log = logging.getLogger(__name__)
@@ -43,10 +43,7 @@ class Corpus:
         return " and ".join(map(str, self.files))
 
     def chunks(self, settings: DataSettings) -> Iterator[list[Pair]]:
-        if len(self.files) == 1:
-            pairs = table_pairs(self.files[0], self.columns)
-        else:
-            pairs = aligned_lines(self.files, refuse_huge=False)
+        pairs = read_pairs(self.files, (settings.source, settings.target), self.columns)
         chunk = list(islice(pairs, CHUNK_PAIRS))
         if not chunk:
             raise UserError(f"There is no text in {self}.")
