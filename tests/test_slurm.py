@@ -1,5 +1,9 @@
+"""The job scripts, on a real Slurm cluster."""
+
 import os
+import shutil
 import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -11,6 +15,7 @@ from helpers import (
     REPO,
     assert_same_run,
     last_state,
+    metrics,
     on_ranks,
     options,
     sample_corpus,
@@ -52,7 +57,9 @@ def wait_until_training(job):
 
 def restart_when_requeued(cluster, job):
     wait_for(lambda: cluster.field(job, "JobState") == "PENDING", 60)
-    time.sleep(2)  # a node refuses a job that restarts within the second in which it ended
+    # A node refuses a job that restarts within a second of its end, which Slurm notes as this.
+    requeued = datetime.fromisoformat(cluster.field(job, "SubmitTime")).timestamp()
+    wait_for(lambda: time.time() > requeued + 2)
     cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
 
 
@@ -67,15 +74,18 @@ def test_eight_ranks_on_one_node(cluster):
 
 
 def test_a_signalled_job_on_two_nodes_requeues_and_ends_as_an_uninterrupted_one(cluster, data):
-    command = ["--data", data, *options({"train.steps": 600, "train.validate_every": 200})]
+    command = ["--data", data, *ENDLESS]
     job = cluster.submit(*ONE_EACH, SLURM / "train_multinode.sh", *command, "--run", "run")
     wait_until_training(job)
     cluster.run("scancel", "--signal=USR1", job)
     restart_when_requeued(cluster, job)
-    assert 0 < last_state("run").step < 600
-    assert cluster.wait(job) == "COMPLETED", log_of(job)
-    assert "Resuming run" in log_of(job) and cluster.field(job, "NodeList") == "node[1-2]"
-    on_ranks(2, *command, "--run", "whole")
+    saved = last_state("run").step
+    wait_for(lambda: f"Resuming run from step {saved}." in log_of(job))
+    wait_for(lambda: metrics("run")[-1]["step"] > saved)
+    assert cluster.field(job, "NodeList") == "node[1-2]"
+    cluster.run("scancel", job)
+    assert cluster.wait(job, 60) == "CANCELLED"
+    on_ranks(2, *command, "--run", "whole", "--stop-after", last_state("run").step)
     assert_same_run("run", "whole")
 
 
@@ -100,6 +110,7 @@ def test_a_job_that_meets_its_time_limit_saves_and_requeues(cluster, data):
     cluster.run("scontrol", "update", f"JobId={job}", "TimeLimit=3")  # within the script's notice
     wait_for(lambda: "Requeueing" in log_of(job))
     wait_for(lambda: cluster.field(job, "JobState") == "PENDING")
+    assert last_state("run").step == metrics("run")[-1]["step"] > 0
 
 
 def test_a_job_on_another_node_is_refused_and_scancel_is_final(cluster, data):
@@ -143,3 +154,63 @@ def test_preparing_sweeping_and_evaluating(cluster):
     evaluating = cluster.submit(SLURM / "evaluate.sh", *command)
     assert cluster.wait(evaluating) == "COMPLETED"
     assert "BLEU " in log_of(evaluating)
+
+
+def copy_script(name, site):
+    """Copy a job script to the user's folder, with a site.sh beside it."""
+    Path("site.sh").write_text(site)
+    return shutil.copy(SLURM / name, "mine.sbatch")
+
+
+def in_place_of_bgnmt(commands):
+    """Return a site.sh whose container runs some shell commands, and ignores the real one."""
+    Path("stand-in").write_text(commands)
+    return 'BGNMT_CONTAINER=(bash "$PWD/stand-in")'
+
+
+def test_a_copied_script_runs_in_its_container_with_its_srun_options(cluster):
+    site = """
+        BGNMT_SRUN_OPTIONS="--label --export=ALL,SITE=ours"
+        BGNMT_CONTAINER=(sh -c 'echo "$SITE container runs $0 $*" && exec "$0" "$@"')
+    """
+    job = cluster.submit(copy_script("prepare.sh", site), "--help")
+    assert cluster.wait(job) == "COMPLETED", log_of(job)
+    assert "0: ours container runs python -P -u -m bgnmt prepare --help" in log_of(job)
+    assert "0: Usage: bgnmt prepare" in log_of(job)
+
+
+@pytest.mark.parametrize("script", [SLURM / "prepare.sh", "mine.sbatch"])
+def test_a_mistyped_python_is_an_error(cluster, monkeypatch, script):
+    copy_script("prepare.sh", "")
+    monkeypatch.setenv("BGNMT_PYTHON", "/opt/envs/bgnmt/bin/pyhton")
+    job = cluster.submit(script, "--help")
+    assert cluster.wait(job) == "FAILED"
+    assert "BGNMT_PYTHON" in log_of(job) and "Usage" not in log_of(job)
+
+
+def test_the_last_task_of_an_array_requeues_alone(cluster):
+    """It has the number of the whole array as its own."""
+    commands = """
+        touch "started-$SLURM_ARRAY_TASK_ID"
+        if [[ $SLURM_ARRAY_TASK_ID == 1 ]]; then exec sleep infinity; fi
+        until [[ -e started-1 ]]; do sleep 0.1; done
+        touch "$BGNMT_STOPPED_FILE"
+    """
+    array = cluster.submit("--array=1-2", copy_script("sweep.sh", in_place_of_bgnmt(commands)))
+    wait_for(Path("started-2").exists)
+    wait_for(lambda: cluster.field(f"{array}_2", "JobState") == "PENDING")
+    assert cluster.field(f"{array}_2", "JobId") == array
+    assert cluster.field(f"{array}_1", "JobState") == "RUNNING"
+    assert cluster.field(f"{array}_1", "Restarts") == "0"
+
+
+def test_a_job_that_keeps_stalling_is_requeued_three_times(cluster):
+    site = in_place_of_bgnmt('touch "$BGNMT_STALLED_FILE"; exit 1')
+    job = cluster.submit(*ONE_EACH, copy_script("train_8gpu.sh", site))
+    for restarts in "123":
+        wait_for(lambda: cluster.field(job, "Restarts") == restarts)  # noqa: B023
+        restart_when_requeued(cluster, job)
+    assert cluster.wait(job) == "FAILED"
+    assert cluster.field(job, "Restarts") == "3"
+    assert "stalled 4 times in a row" in log_of(job)
+    assert not list(Path().glob(".bgnmt-*"))

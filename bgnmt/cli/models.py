@@ -67,3 +67,10 @@ def export(model: Path, out: Path) -> None:
 
     export(ModelFolder(model), out)
     click.echo(f"Wrote {out}.", err=True)
+
+
+@click.command(cls=Command, hidden=True)
+def slurm_folder() -> None:
+    """Print the folder of the Slurm scripts. A copied job script finds launch.sh by it."""
+    package = Path(__file__).resolve().parents[1]
+    click.echo(package / "slurm" if (package / "slurm").is_dir() else package.parent / "slurm")
