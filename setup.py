@@ -18,17 +18,28 @@ setup(
     package_dir={"bgnmt.ds_configs": "ds_configs"},
     package_data={"": ["py.typed", "*.toml", "*.json", "*.html"]},
     install_requires=[
+        "babel>=2.14",
         "click>=8.2",
         # Only training needs DeepSpeed. The optimizer relies on how this series lays out ZeRO.
         "deepspeed>=0.20.4,<0.21; sys_platform == 'linux'",
+        "fsspec>=2025.1",
         "jinja2>=3.1",
+        "markdown-it-py>=3",
         "matplotlib>=3.8",
+        "mdit-py-plugins>=0.4",
         "numpy>=2",
+        "openpyxl>=3.1",
+        "polib>=1.2",
         "psutil>=5.9",
+        "pyarrow>=16",
+        "pycld2>=0.42",
         "pydantic>=2.7",
+        "regex>=2024.4",
         "sacrebleu>=2.4",
         "safetensors>=0.4",
         "sentencepiece>=0.2",
+        "srt>=3.5",
+        "tenacity>=8.2",
         "tensorboard>=2.18",
         "torch>=2.11",
         "tqdm>=4.66",
@@ -36,8 +47,21 @@ setup(
     ],
     extras_require={
         "nltk": ["nltk>=3.9"],
-        # The tests load exported models with transformers and CTranslate2.
-        "test": ["ctranslate2", "hypothesis", "mypy", "nltk", "pytest", "ruff", "transformers"],
+        "remote": ["aiohttp>=3.10", "s3fs>=2025.1"],
+        "test": [
+            "bgnmt[nltk,remote]",
+            "ctranslate2",  # this and transformers load exported models
+            "flask",  # these three are an S3 server
+            "flask-cors",
+            "moto[s3]>=5",
+            "hypothesis",
+            "mypy",
+            "pytest",
+            "pytest-timeout",
+            "pytest-xdist",
+            "ruff",
+            "transformers",
+        ],
     },
     entry_points={"console_scripts": ["bgnmt = bgnmt.cli.program:run"]},
 )
