@@ -13,10 +13,10 @@ from bgnmt.text.slots import SLOTS, item_pattern, word_ending
 # The shares of pairs in which items, and words that look alike on both sides, become slots. The
 # other pairs keep theirs, since scoring and exported models read text without slots.
 ITEM_SHARE = 0.6
-COGNATE_SHARE = 0.15
+COGNATE_SHARE = 0.2
 MAX_COGNATES = 2
 
-_MAY_HOLD_ITEM = re.compile(r"[\d@%{$]|[A-Za-z](?<![A-Za-z]{2})")
+_MAY_HOLD_ITEM = re.compile(r"[\d@%{$A-Za-z]")
 _NUMBER = re.compile(NUMBER)
 _LONG_WORD = re.compile(r"(?<!\w)[^\W\d_]{5,30}(?!\w)")
 _SIMILAR_LETTERS = str.maketrans("kqzywj", "ccsivi", "h")
@@ -31,7 +31,7 @@ def vary_pair(
     rng: Random,
     languages: tuple[str, str],
     slots: bool = True,
-    noise: float = 0.1,
+    noise: float = 0.15,
 ) -> tuple[str, str]:
     """Return the pair as it is, or with slots on both sides, or with a careless source."""
     if slots:
@@ -44,7 +44,7 @@ def vary_pair(
         if shared:
             source, target = _with_slots(source, target, shared, rng)
     if rng.random() < noise:
-        kind = rng.choices(["unpunctuated", "mistyped", "heading"], weights=[5, 3, 2])[0]
+        kind = rng.choices(["unpunctuated", "mistyped", "heading"], weights=[6, 2, 2])[0]
         if kind == "unpunctuated":
             source = unpunctuated(source) or source
         elif kind == "mistyped":
@@ -123,9 +123,16 @@ def _cognates(source: str, target: str, languages: tuple[str, str]) -> list[tupl
 
 @lru_cache(maxsize=2**16)
 def _sound_and_stem(word: str, language: str) -> tuple[str, int]:
-    """Return roughly how a word's start sounds, and the word's length without its ending."""
-    sound = romanize(word.lower()).replace("ts", "c").replace("ph", "f").replace("x", "cs")
-    return sound.translate(_SIMILAR_LETTERS)[:5], len(word) - len(word_ending(word, language))
+    """Return roughly how a word sounds, and the word's length without its ending.
+
+    That is the first five letters of most words, and the consonants of a name.
+    """
+    stem = word.removesuffix(word_ending(word, language))
+    sound = romanize((stem if word.istitle() else word).lower())
+    sound = sound.replace("ts", "c").replace("ph", "f").replace("x", "cs")
+    sound = sound.translate(_SIMILAR_LETTERS)
+    consonants = re.sub(r"[aeiou]|(.)(?=\1)", "", sound).upper()
+    return consonants if word.istitle() and len(consonants) > 1 else sound[:5], len(stem)
 
 
 def _with_slots(

@@ -1,0 +1,33 @@
+"""Noticing that a translation repeats itself where its source does not."""
+
+import re
+from collections import Counter
+
+_WORD = re.compile(r"\w+")
+# A few characters, four times over or more, as in "AIVOOOO" or "2500000000".
+_STUTTER = re.compile(r"(\S{1,8}?)\1{3}")
+
+
+def has_loop(source: str, translation: str) -> bool:
+    """Whether the translation repeats words or letters in a way that the source does not."""
+    if _STUTTER.search(translation) and not re.search(r"(.{1,8}?)\1{2}", source):
+        return True
+    said, written = (_WORD.findall(text.lower()) for text in (source, translation))
+    if _doubled(written) > _doubled(said):
+        return True
+    # One word of the source can become three, as "ЕС" does "the European Union".
+    return _most_repeated(written, 3) > max(1, _most_repeated([w[:4] for w in said], 1))
+
+
+def _doubled(words: list[str]) -> int:
+    """Count the phrases of up to four words that are at once said again."""
+    return sum(
+        words[start : start + size] == words[start + size : start + 2 * size]
+        for size in range(1, 5)
+        for start in range(len(words) - 2 * size + 1)
+    )
+
+
+def _most_repeated(words: list[str], size: int) -> int:
+    phrases = Counter(zip(*(words[start:] for start in range(size)), strict=False))
+    return max(phrases.values(), default=0)
