@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 from bgnmt.errors import UserError
 
 FORMAT_VERSION = 2
+OWN_CHECKSUM = "record_checksum"  # of all the other fields of a record; format 1 has none
 ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
@@ -48,6 +49,9 @@ class Record(BaseModel):
                     f"{name} has format version {fields['format_version']}, and this bgnmt reads "
                     f"up to {FORMAT_VERSION}. Upgrade bgnmt."
                 )
+            stored = fields.pop(OWN_CHECKSUM, None)
+            if stored is not None and stored != _checksum_of_fields(fields):
+                raise UserError(f"{name} is damaged: it was altered after bgnmt wrote it.")
             for version in range(max(1, fields["format_version"]), FORMAT_VERSION):
                 fields = cls.upgrade(fields, version)
             return cls.model_validate(fields)
@@ -57,25 +61,35 @@ class Record(BaseModel):
     def write(self, path: Path) -> None:
         """Write the file, whole or not at all, in the present format version."""
         fields = self.model_dump() | {"format_version": FORMAT_VERSION}
+        fields = json.loads(json.dumps(fields, default=os.fspath))  # as a reader will see them
+        fields[OWN_CHECKSUM] = _checksum_of_fields(fields)
         with whole_file(path) as draft:
-            text = json.dumps(fields, indent=2, ensure_ascii=False, default=os.fspath)
+            text = json.dumps(fields, indent=2, ensure_ascii=False)
             # A file name that is not UTF-8 holds lone surrogates, which become JSON's escapes.
             draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
+def _checksum_of_fields(fields: dict[str, Any]) -> str:
+    """Hash the values and not the text, so that other line ends or indentation do no harm."""
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
 def checksum(path: Path) -> str:
+    """Return a file's SHA-256."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def checksums(folder: Path) -> dict[str, str]:
+    """Return the SHA-256 of each file in a folder, by name."""
     return {path.name: checksum(path) for path in sorted(folder.iterdir())}
 
 
 def verify(folder: Path, expected: dict[str, str]) -> None:
+    """Stop unless these files of a folder have these checksums."""
     for name, digest in expected.items():
         if not (folder / name).is_file() or checksum(folder / name) != digest:
-            raise UserError(f"{folder / name} is missing, cut short or altered.")
+            raise UserError(f"{folder / name} is damaged: it is missing, cut short or altered.")
 
 
 def check_replaceable(folder: Path, ours: Collection[str] = ()) -> None:

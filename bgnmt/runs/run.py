@@ -33,7 +33,7 @@ class RunRecord(storage.Record):
     recipe: Recipe
     steps: int
     extended_at: int = 0  # the step at which `steps` last changed
-    data_path: Path | None  # None for the built-in sample
+    data_path: str | None  # a folder, or a URL without credentials; None for the built-in sample
     data_checksum: str
     synthetic: bool
     initial_weights_checksum: str | None  # of the model given to --init-from
@@ -103,10 +103,9 @@ class Run:
         storage.remove_drafts(self.checkpoints.folder)
         self.checkpoints.set_aside_after(step)
         if not self.exists:
-            storage.verify(data.folder, {SEEN: data.manifest.files[SEEN]})
             with storage.whole_folder(self.folder / COMPANIONS) as draft:
                 data.tokenizer.save(draft)
-                shutil.copyfile(data.folder / SEEN, draft / SEEN)
+                (draft / SEEN).write_bytes(data.read_file(SEEN))
                 if parent:
                     np.save(
                         draft / SEEN, np.union1d(np.load(draft / SEEN), np.load(parent.path / SEEN))

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 
 import torch
 
-from bgnmt import storage
 from bgnmt.errors import UserError
 from bgnmt.model.transformer import count_parameters
 from bgnmt.runs.run import LOCK
@@ -21,7 +20,7 @@ def dry_run(request: Request, ranks: int = 1) -> list[str]:
     with ExitStack() as stack:
         data, run = find_data_and_run(request, stack)
         run.refuse_foreign_folder()
-        storage.verify(data.folder, data.manifest.files)
+        data.check_all()
         state = run.state()
         plan, _ = make_plan(
             request,

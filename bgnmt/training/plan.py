@@ -86,7 +86,7 @@ def make_plan(
         recipe_name=old.recipe_name if old else name,
         recipe=recipe,
         steps=plan.steps,
-        data_path=None if manifest.synthetic else data.folder.resolve(),
+        data_path=None if manifest.synthetic else data.location,
         data_checksum=manifest.checksum,
         synthetic=manifest.synthetic,
         initial_weights_checksum=parent.config.files[WEIGHTS] if parent else initial,

@@ -15,7 +15,7 @@ from bgnmt.recipe import NamedSettings, Settings, read_recipe
 class Request:
     """The options of `bgnmt train`."""
 
-    data: Path | None = None
+    data: Path | str | None = None  # a URL is a str
     run: Path | None = None
     recipe: str | None = None
     changes: Settings = field(default_factory=dict)
