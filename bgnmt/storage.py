@@ -89,7 +89,7 @@ def verify(folder: Path, expected: dict[str, str]) -> None:
     """Stop unless these files of a folder have these checksums."""
     for name, digest in expected.items():
         if not (folder / name).is_file() or checksum(folder / name) != digest:
-            raise UserError(f"{folder / name} is damaged: it is missing, cut short or altered.")
+            raise UserError(f"{folder / name} is missing, cut short or altered.")
 
 
 def check_replaceable(folder: Path, ours: Collection[str] = ()) -> None:
