@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from bgnmt.data.manifest import MANIFEST, Manifest
+from bgnmt.data.prepared import Prepared
+from bgnmt.data.remote import path_or_url
 from bgnmt.errors import UserError
 from bgnmt.model.folder import CONFIG, ModelFolder
 from bgnmt.recipe import Recipe, Settings
@@ -12,7 +14,12 @@ from bgnmt.runs.run import Run
 Rows = list[tuple[str, str]]
 
 
-def describe(folder: Path) -> Rows:
+def describe(name: Path | str) -> Rows:
+    """Describe whatever is in a folder, or the prepared data at a URL."""
+    folder = path_or_url(name)
+    if not isinstance(folder, Path):
+        data = Prepared(folder)
+        return describe_data(data.location, data.manifest)
     if (folder / MANIFEST).is_file():
         return describe_data(folder, Manifest.read(folder / MANIFEST))
     if Run(folder).exists:
@@ -28,12 +35,14 @@ def describe(folder: Path) -> Rows:
 
 
 def stored_settings(folder: Path) -> Settings:
+    """Return the settings of prepared data, a run or a model."""
     if (folder / MANIFEST).is_file():
         return Manifest.read(folder / MANIFEST).settings
     return (Run(folder).record() if Run(folder).exists else ModelFolder(folder)).recipe.settings()
 
 
-def describe_data(folder: Path, manifest: Manifest) -> Rows:
+def describe_data(folder: Path | str, manifest: Manifest) -> Rows:
+    """Describe prepared data: its corpora, what was dropped, and its size."""
     recipe = Recipe.resolve(manifest.settings)
     fill = manifest.tokens / (manifest.rows * recipe.data.context)
     rows = [("Prepared data", f"{folder}, {_direction(recipe)}, recipe {manifest.recipe_name}")]
@@ -53,6 +62,7 @@ def describe_data(folder: Path, manifest: Manifest) -> Rows:
 
 
 def describe_run(run: Run) -> Rows:
+    """Describe a run: its progress, and its best model if it has one."""
     record, steps = run.record(), run.checkpoints.steps()
     rows = [
         ("Run", f"{run.folder}, {_direction(record.recipe)}, recipe {record.recipe_name}"),
@@ -71,6 +81,7 @@ def describe_run(run: Run) -> Rows:
 
 
 def describe_model(model: ModelFolder) -> Rows:
+    """Describe a model: its shape, and where its weights come from."""
     shape, origin = model.recipe.model, model.config.origin
     kind = f"{shape.attention} decoder" if shape.architecture == "decoder" else shape.architecture
     scores = ", ".join(f"{name} {value:.2f}" for name, value in origin.validation.items())

@@ -1,5 +1,7 @@
 """Nothing that a user typed is ignored. The first tests cover every option of every command."""
 
+import ast
+import inspect
 import os
 from pathlib import Path
 
@@ -43,6 +45,13 @@ def test_every_command_has_the_checks():
     assert all(isinstance(command, Command) for command in main.commands.values())
 
 
+@pytest.mark.parametrize("name", main.commands)
+def test_a_command_reads_all_that_it_is_given(name):
+    (function,) = ast.parse(inspect.getsource(main.commands[name].callback)).body
+    given = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    assert given <= {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
+
+
 @pytest.mark.parametrize(("name", "option"), OPTIONS)
 def test_an_option_given_twice_is_passed_on_twice_or_refused(name, option):
     words = [*required(name, option), *typed(option, "1"), *typed(option, "2")]
@@ -72,6 +81,10 @@ def test_an_absurd_number_is_refused_by_its_options_name(name, option):
         ([*SCORE_FILES, "--encoding", "rot13"], "no encoding rot13"),
         ([*SCORE_FILES, "--beam", "2"], "--beam has no effect"),
         ([*SCORE_FILES, "--precision", "fp32"], "--precision has no effect"),
+        ([*SCORE_FILES, "--change", "typos"], "--change has no effect"),
+        ([*SCORE_FILES, "--columns", "1,2"], "--columns has no effect"),
+        ([*SCORE_FILES, "--source", "s", "--corpus", "c.tmx"], "not both"),
+        (["score", "model", "--source", "s", "--corpus", "c.tmx"], "or give --corpus"),
         ([*SCORE_FILES, "-o", "out"], "--output has no effect"),
         (["compare", "a", "b", "--reference", "b", "--device", "cpu"], "--device has no effect"),
         (["translate", "model", "--seed", "1"], "--seed has no effect"),

@@ -5,7 +5,10 @@ from pathlib import Path
 import pytest
 from helpers import REPO, bgnmt, pairs_of, refusal, shell, write_corpus, write_lines
 from nltk.translate.bleu_score import corpus_bleu
+from sacrebleu.metrics import BLEU, CHRF, TER
 
+from bgnmt import UserError
+from bgnmt.evaluation import systems
 from bgnmt.evaluation.metrics import Likelihood
 
 TARGETS = [target for _, target in pairs_of("test")[:80]]
@@ -35,6 +38,105 @@ def test_scores_equal_the_sacrebleu_commands(references):
     assert (round(ours["bleu"], 4), round(ours["chrf"], 4)) == (bleu["score"], chrf["score"])
     assert ours["signature"] == bleu["signature"]
     assert ours["bleu_confidence"] == pytest.approx(float(bleu["confidence_var"]), abs=1e-3)
+
+
+def test_ter_and_chrf_plus_plus_are_sacrebleus():
+    poor, references = Path("poor").read_text().splitlines(), [TARGETS]
+    write_lines("ref", TARGETS)
+    expected = {
+        "ter": TER().corpus_score(poor, references).score,
+        "chrf++": CHRF(word_order=2).corpus_score(poor, references).score,
+    }
+    alone = evaluate("--hypotheses", "poor", "--reference", "ref", "--ter")
+    out = bgnmt("compare", "good", "poor", "--reference", "ref", "--ter", "--json").stdout
+    for results in (alone, json.loads(out)["systems"][1]):
+        assert {name: results[name] for name in expected} == pytest.approx(expected)
+    assert "nw:2" in alone["chrf++_signature"] and "tercom" in alone["ter_signature"]
+
+
+@pytest.mark.parametrize("language", [[], ["--to", "zh"]])
+def test_chinese_gets_its_own_tokenizer(language):
+    wanted, found = (
+        ["老师昨天买了一本书。", "医生丢了钥匙。"],
+        ["老师今天买了一本书。", "医生丢了书。"],
+    )
+    write_lines("ref", wanted), write_lines("found", found)
+    arguments = ["--reference", "ref", *language]
+    results = evaluate("--hypotheses", "found", *arguments, "--report", "report.html")
+    assert results["bleu"] == pytest.approx(BLEU(tokenize="zh").corpus_score(found, [wanted]).score)
+    assert results["bleu"] > 40 and "tok:zh" in results["signature"]
+    assert "tok:zh" in bgnmt("compare", "found", "ref", *arguments).stdout
+
+
+@pytest.mark.parametrize(
+    ("ending", "notice"), [(" .", "is tokenised"), ("&quot;", "holds escapes")]
+)
+def test_tokenised_or_escaped_text_gets_a_line(ending, notice):
+    write_lines("odd", [line[:-1] + ending for line in TARGETS])
+    for command in (["evaluate", "--hypotheses", "odd"], ["compare", "good", "odd"]):
+        assert bgnmt(*command, "--reference", "ref").stderr.count(f"text of odd {notice}") == 1
+    assert bgnmt("evaluate", "--hypotheses", "good", "--reference", "ref").stderr == ""
+
+
+def test_a_corpus_file_is_a_test_set(trained):
+    pairs = pairs_of("test")[:80]
+    source, reference = write_corpus("test", pairs)
+    write_lines("test.jsonl", [json.dumps({"translation": {"en": e, "bg": b}}) for b, e in pairs])
+    write_lines("test.tsv", [f"{n}\t{e}\t{b}" for n, (b, e) in enumerate(pairs)])
+    corpora = [["--corpus", "test.jsonl"], ["--corpus", "test.tsv", "--columns", "3,2"]]
+    for system, corpus in [([trained], corpora[0]), (["--hypotheses", "poor"], corpora[1])]:
+        plain = evaluate(*system, "--source", source, "--reference", reference)
+        assert evaluate(*system, *corpus) == plain
+    scores = bgnmt("score", trained, "--source", source, "--target", reference).stdout
+    assert bgnmt("score", trained, *corpora[1]).stdout == scores
+    assert "holds both" in refusal("evaluate", "--hypotheses", "good", "--reference", "test.jsonl")
+    write_lines("short", TARGETS[1:])
+    assert "test.jsonl has 80, short has 79" in refusal(
+        "evaluate", "--hypotheses", "short", *corpora[0]
+    )
+
+
+def test_faults_are_counted_for_any_system():
+    rows = [
+        ("Струва 3 254,5 евро.", "It costs 3,254.5 euros.", "It costs 3,254.5 euros."),
+        ("Струва 25 евро.", "It costs 250 euros.", "It costs 25 euros."),
+        ("Срещу Microsoft сме.", "We oppose Macedonia.", "We oppose Microsoft."),
+        ("Пишете на a@b.bg днес.", "Write to a@b.bg today.", "Write to a@b.bg today."),
+        ("Той е в града.", "He is in the in the in the town.", "He is in the town."),
+        ("Не, не, не, не, не.", "No, no, no, no, no.", "No, no, no, no, no."),
+        ("Да. Това е дълъг отговор.", "Yes.", "Yes. This is a long answer."),
+    ]
+    source, found, wanted = (
+        write_lines(f"{n}", column) for n, column in enumerate(zip(*rows, strict=True))
+    )
+    arguments = ["--source", source, "--hypotheses", found, "--reference", wanted]
+    assert evaluate(*arguments, "--report", "report.html")["faults"] == {
+        "lost_numbers": {"lines": [2], "of": 2},
+        "lost_items": {"lines": [3], "of": 2},
+        "loops": {"lines": [5], "of": 7},
+        "length_outliers": {"lines": [7], "of": 7},
+    }
+    assert "number: 1 of 2 lines" in bgnmt("evaluate", *arguments).stdout
+    assert "250 euros" in Path("report.html").read_text().partition("<h2>Lost or changed")[2]
+
+
+def test_a_model_is_scored_on_a_changed_source(translator):
+    sources, references = map(list, zip(*pairs_of("test")[:20], strict=True))
+    changes = ["capitals", "typos"]
+    evaluation = systems.evaluate(
+        translator, source=sources, references=[references], changes=changes, beam=1
+    )
+    capitals, typos = (evaluation.results["changes"][name] for name in changes)
+    shouted = translator.translate([source.upper() for source in sources], beam=1)
+    expected = BLEU(lowercase=True).corpus_score(shouted, [references]).score
+    assert capitals["bleu"] == pytest.approx(expected)
+    assert typos["bleu"] < typos["unchanged_bleu"] == evaluation.results["bleu"]
+    assert f"Source typos: BLEU {typos['bleu']:.2f}" in str(evaluation)
+
+
+def test_lists_of_different_lengths_are_refused():
+    with pytest.raises(UserError, match="the hypotheses has 79, the reference has 80"):
+        systems.evaluate(hypotheses=TARGETS[1:], references=[TARGETS])
 
 
 def test_windows_files_score_as_clean_ones():

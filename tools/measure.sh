@@ -14,9 +14,10 @@ settings=("${@:3}")
 tools=$(dirname "$0") out=runs/measure europarl=$corpora/europarl
 train=(--train "$europarl"/train.{bg,en}.gz)
 dev=("$europarl"/dev.{bg,en}) test=("$europarl"/test.{bg,en}) flores=("$corpora"/eval/flores-dev.{bg,en})
+valid=("${dev[@]}")
 
 prepare() {
-    bgnmt prepare --out "$out/$1/data" --valid "${dev[@]}" "${@:2}" "${settings[@]}" \
+    bgnmt prepare --out "$out/$1/data" --valid "${valid[@]}" "${@:2}" "${settings[@]}" \
         --exclude "${test[@]}" "${flores[@]}"
 }
 
@@ -41,8 +42,10 @@ augmented)
         others+=(--train "$bg" "${bg%.bg.gz}.en.gz")
         reversed+=(--train "${bg%.bg.gz}.en.gz" "$bg")
     done
-    prepare reverse "${reversed[@]}" --valid "${dev[1]}" "${dev[0]}" \
-        --set data.source=en --set data.target=bg
+    (
+        valid=("${dev[1]}" "${dev[0]}")
+        prepare reverse "${reversed[@]}" --set data.source=en --set data.target=bg
+    )
     fit reverse
     [[ -f $out/mono.bg ]] ||
         bgnmt translate "$out/reverse/run" --precision bf16 -i "$europarl/mono.en.gz" -o "$out/mono.bg"

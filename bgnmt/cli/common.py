@@ -157,6 +157,9 @@ encoding_option = click.option(
 device_option = click.option(
     "--device", envvar="BGNMT_DEVICE", help="cpu or cuda. The default is a GPU if there is one."
 )
+to_option = click.option(
+    "--to", metavar="LANG", help="The target language, such as en. The default is the model's."
+)
 model_options = options(
     device_option,
     click.option(

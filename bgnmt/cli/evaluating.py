@@ -13,100 +13,104 @@ from bgnmt.cli.common import (
     Command,
     encoding_option,
     model_options,
+    options,
     output,
     print_table,
-    read_columns,
     refuse_options,
     refuse_overwriting,
     search_options,
+    text_file,
+    to_option,
 )
-from bgnmt.cli.translating import load_translator
+from bgnmt.cli.translating import corpus_options, load_translator
 
 log = logging.getLogger(__name__)
 
-reference_option = click.option(
-    "--reference",
-    "references",
-    type=PATH,
-    multiple=True,
-    required=True,
-    help="A reference translation. May be repeated.",
+test_set_options = options(
+    click.option("--source", type=PATH, help="The text that is translated."),
+    click.option(
+        "--reference",
+        "references",
+        type=PATH,
+        multiple=True,
+        help="A reference translation. May be repeated.",
+    ),
+    corpus_options,
+    to_option,
+    click.option("--ter", is_flag=True, help="Add TER, which is slow."),
+    click.option("--json", "as_json", is_flag=True, help="Print the results as JSON."),
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 
 
 @click.command(cls=Command)
 @click.argument("models", nargs=-1, type=PATH, metavar="[MODEL]...")
-@click.option("--source", type=PATH, help="The text for MODEL to translate.")
 @click.option("--hypotheses", type=PATH, help="Translations to score, in place of a MODEL.")
-@reference_option
+@test_set_options
 @click.option("--confidence", is_flag=True, help="Add 95% confidence intervals.")
 @click.option("--nltk", is_flag=True, help="Add NLTK's BLEU, as the published baseline used.")
+@click.option(
+    "--change",
+    "changes",
+    type=click.Choice(["capitals", "unpunctuated", "typos"]),
+    multiple=True,
+    help="Also score MODEL on the source changed in this way. May be repeated.",
+)
 @click.option("-o", "--output", "out", type=PATH, help="Keep MODEL's translations in this file.")
 @click.option("--report", type=PATH, metavar="FILE", help="Write an HTML report.")
-@json_option
 @search_options
 @model_options
 @encoding_option
 def evaluate(
     models: tuple[Path, ...],
-    source: Path | None,
     hypotheses: Path | None,
+    source: Path | None,
     references: tuple[Path, ...],
+    corpus: Path | None,
     confidence: bool,
-    nltk: bool,
     out: Path | None,
     report: Path | None,
     as_json: bool,
     device: str | None,
     precision: str,
     encodings: tuple[str, ...],
-    **search: Any,
+    **given: Any,
 ) -> None:
-    """Score a model, or a file of translations, by BLEU and chrF."""
-    from bgnmt.evaluation.metrics import corpus_scores, nltk_bleu
-    from bgnmt.text.scripts import script_of_text
+    """Score a model, or a file of translations, and count its faults."""
+    from bgnmt.evaluation import systems
 
-    if bool(models) == bool(hypotheses) or (models and not source):
-        raise click.UsageError("Give MODEL with --source, or give --hypotheses.")
+    if bool(models) == bool(hypotheses) or (models and not (source or corpus)):
+        raise click.UsageError("Give MODEL with --source or --corpus, or give --hypotheses.")
     if not models:
-        refuse_options("without a MODEL", "out", "device", "precision", *search)
-    inputs = [*filter(None, [source, hypotheses]), *references]
+        needs_model = ("out", "device", "precision", "changes", "beam", "length_penalty")
+        refuse_options("without a MODEL", *needs_model)
+    inputs = [source, hypotheses, corpus, *references]
     refuse_overwriting(report, inputs)
-    texts = read_columns(inputs, encodings)
-    sources = texts.pop(0) if source else []
-    results: dict[str, Any] = {}
-    if models:
-        from bgnmt.evaluation.models import assess
-
-        with output(out or Path(os.devnull), inputs) as sink:
-            translator = load_translator(models, device, precision)
-            translations, results = assess(translator, sources, texts[0], **search)
-            sink.write("".join(line + "\n" for line in translations).encode())
-    else:
-        translations = texts.pop(0)
-        if (script := script_of_text(translations)) != script_of_text(texts[0]) and script:
-            log.warning(f"{hypotheses} is in {script} letters, unlike the reference.")
-
-    results = corpus_scores(translations, texts, confidence or bool(report)) | results
-    results["sentences"] = len(translations)
-    if nltk:
-        results["nltk_bleu"] = nltk_bleu(translations, texts)
-    click.echo(json.dumps(results, indent=2) if as_json else "\n".join(_as_text(results)))
+    if report and out and report.resolve() == out.resolve():
+        raise click.UsageError("--report and --output name the same file.")
+    with output(out or Path(os.devnull), inputs) as sink:
+        evaluation = systems.evaluate(
+            load_translator(models, device, precision) if models else None,
+            hypotheses=hypotheses and text_file(hypotheses, encodings),
+            source=source and text_file(source, encodings),
+            references=[text_file(path, encodings) for path in references],
+            corpus=corpus and text_file(corpus, encodings),
+            confidence=confidence or bool(report),
+            **{name: value for name, value in given.items() if value is not None},
+        )
+        sink.write("".join(line + "\n" for line in evaluation.translations).encode())
+    click.echo(json.dumps(evaluation.results, indent=2) if as_json else evaluation)
     if report:
         from bgnmt.evaluation.report import html_report
 
-        name = str(hypotheses or ", ".join(map(str, models)))
-        with output(report, [*inputs, out]) as sink:
-            sink.write(html_report(name, _as_text(results), sources, translations, texts).encode())
+        with output(report, inputs) as sink:
+            name = str(hypotheses or ", ".join(map(str, models)))
+            sink.write(html_report(name, evaluation).encode(errors="backslashreplace"))
         log.info(f"Wrote {report}.")
 
 
 @click.command(cls=Command)
 @click.argument("systems", nargs=-1, required=True, type=PATH, metavar="BASELINE SYSTEM...")
-@click.option("--source", type=PATH, help="The text to translate, for systems that are models.")
-@reference_option
-@json_option
+@test_set_options
 @search_options
 @model_options
 @encoding_option
@@ -114,6 +118,10 @@ def compare(
     systems: tuple[Path, ...],
     source: Path | None,
     references: tuple[Path, ...],
+    corpus: Path | None,
+    columns: tuple[str, str] | None,
+    to: str | None,
+    ter: bool,
     as_json: bool,
     device: str | None,
     precision: str,
@@ -124,35 +132,49 @@ def compare(
 
     Each is a file of translations, or a model or run folder.
     """
+    from bgnmt.evaluation.metrics import LABELS, bleu_tokenizer
     from bgnmt.evaluation.models import translate_test_set
     from bgnmt.evaluation.significance import compare_systems
+    from bgnmt.evaluation.systems import metric_names, usual_languages
+    from bgnmt.evaluation.texts import read_texts
 
     if len(systems) < 2:
         raise click.UsageError("Give at least two systems.")
-    models = [path for path in systems if path.is_dir()]
-    if models and not source:
-        raise click.UsageError(f"{models[0]} is a model, so it needs --source.")
-    if not models:
+    folders = [path for path in systems if path.is_dir()]
+    files = [path for path in systems if not path.is_dir()]
+    if folders and not (source or corpus):
+        raise click.UsageError(f"{folders[0]} is a model, so it needs --source or --corpus.")
+    if not folders:
         refuse_options("unless a system is a model", "device", "precision", *search)
-    files = list(
-        dict.fromkeys(
-            [*references, *filter(None, [source]), *(p for p in systems if p not in models)]
-        )
+    models = {path: load_translator([path], device, precision) for path in folders}
+    languages = usual_languages(to)
+    if models:
+        languages = (models[folders[0]].recipe.data.source, models[folders[0]].recipe.data.target)
+    texts = read_texts(
+        source and text_file(source, encodings),
+        [text_file(path, encodings) for path in references],
+        [text_file(path, encodings) for path in files],
+        corpus and text_file(corpus, encodings),
+        languages,
+        columns,
     )
-    texts = dict(zip(files, read_columns(files, encodings), strict=True))
-    wanted = [texts[path] for path in references]
-    for model in models:
-        assert source is not None
-        translator = load_translator([model], device, precision)
-        texts[model] = translate_test_set(translator, texts[source], wanted[0], **search)
-    results = compare_systems([(str(path), texts[path]) for path in systems], wanted)
+    translations = dict(zip(files, texts.systems, strict=True))
+    for path, model in models.items():
+        translations[path] = translate_test_set(model, texts.sources, texts.references[0], **search)
+    names = metric_names(ter)
+    results = compare_systems(
+        [(str(path), translations[path]) for path in systems],
+        texts.references,
+        names,
+        bleu_tokenizer(languages[1], texts.references[0]),
+    )
     if as_json:
         click.echo(json.dumps(results, indent=2))
         return
-    rows = [["System", "BLEU", "p", "chrF", "p"]]
+    rows = [["System", *(cell for name in names for cell in (LABELS[name], "p"))]]
     for system in results["systems"]:
         rows.append([system["name"]])
-        for name in ("bleu", "chrf"):
+        for name in names:
             p_value = system[f"{name}_p_value"]
             rows[-1].append(f"{system[name]:.2f} ± {system[f'{name}_confidence']:.2f}")
             rows[-1].append("baseline" if p_value is None else f"{p_value:.3f}")
@@ -160,26 +182,3 @@ def compare(
     click.echo(
         f"A p below 0.05 is a difference that chance hardly explains. {results['signature']}"
     )
-
-
-def _as_text(results: dict[str, Any]) -> list[str]:
-    lines = []
-    for label, name, signature in [
-        ("BLEU", "bleu", "signature"),
-        ("chrF", "chrf", "chrf_signature"),
-    ]:
-        interval = (
-            f" ± {results[f'{name}_confidence']:.2f}" if f"{name}_confidence" in results else ""
-        )
-        lines.append(f"{label} {results[name]:.2f}{interval}  {results[signature]}")
-    others = {
-        "nltk_bleu": "NLTK BLEU {:.2f}  (not comparable with sacreBLEU's)",
-        "perplexity": "Perplexity {:.2f} over the target",
-        "sequence_perplexity": "Perplexity {:.2f} over source and target",
-        "bits_per_character": "Bits per character {:.3f}",
-        "seen_in_training": "Seen in training: {} of these source sentences",
-        "synthetic": "The model was trained on the built-in synthetic sample, not on real text.",
-    }
-    return lines + [
-        text.format(results[name]) for name, text in others.items() if results.get(name)
-    ]

@@ -23,9 +23,9 @@ def consolidate(run: Path, out: Path, step: int | None, average: int | None) -> 
 
 
 @click.command(cls=Command)
-@click.argument("folder", type=PATH)
-def inspect(folder: Path) -> None:
-    """Show what a prepared folder, a run or a model holds."""
+@click.argument("folder")
+def inspect(folder: str) -> None:
+    """Show what a run, a model or prepared data holds. The data may be at a URL."""
     from bgnmt.describe import describe
 
     print_table(describe(folder))

@@ -17,17 +17,28 @@ from bgnmt.cli.common import (
     device_option,
     encoding_option,
     model_options,
+    options,
     output,
     refuse_options,
     search_options,
     text_file,
 )
+from bgnmt.cli.data import columns_option
 
 if TYPE_CHECKING:
     from bgnmt.translating.translator import Translator
 
 models_argument = click.argument("models", nargs=-1, required=True, type=PATH, metavar="MODEL...")
 output_option = click.option("-o", "--output", "out", type=PATH, help="[default: standard output]")
+corpus_options = options(
+    click.option(
+        "--corpus",
+        type=PATH,
+        metavar="FILE",
+        help="One file with both languages, in any format that `prepare` reads.",
+    ),
+    columns_option,
+)
 
 
 def load_translator(models: Iterable[Path], device: str | None, precision: str) -> "Translator":
@@ -102,15 +113,18 @@ def translate(
 
 @click.command(cls=Command)
 @models_argument
-@click.option("--source", type=PATH, required=True)
-@click.option("--target", type=PATH, required=True)
+@click.option("--source", type=PATH, help="Sentences, one on each line.")
+@click.option("--target", type=PATH, help="Their translations.")
+@corpus_options
 @output_option
 @device_option
 @encoding_option
 def score(
     models: tuple[Path, ...],
-    source: Path,
-    target: Path,
+    source: Path | None,
+    target: Path | None,
+    corpus: Path | None,
+    columns: tuple[str, str] | None,
     out: Path | None,
     device: str | None,
     encodings: tuple[str, ...],
@@ -119,19 +133,26 @@ def score(
 
     A pair that is longer than the model's context gets null.
     """
+    from bgnmt.corpora.formats import read_pairs
     from bgnmt.progress import Progress
-    from bgnmt.text.reading import aligned_lines
     from bgnmt.text.windows import windows
 
-    files = [text_file(path, encodings) for path in (source, target)]
-    if source.is_file() and target.is_file():  # unequal files are refused before any output
-        for _ in aligned_lines(files):
-            pass
-    with output(out, [source, target]) as sink, Progress("Scoring", "pairs") as progress:
+    paths = [path for path in (source, target, corpus) if path]
+    if paths not in ([source, target], [corpus]):
+        raise click.UsageError("Give --source and --target, or give --corpus.")
+    if not corpus:
+        refuse_options("without --corpus", "columns")
+    files = [text_file(path, encodings) for path in paths]
+    with output(out, paths) as sink, Progress("Scoring", "pairs") as progress:
         translator = load_translator(models, device, "fp32")
-        for window in windows(aligned_lines(files), lambda pair: sum(map(len, pair))):
+        languages = translator.recipe.data.source, translator.recipe.data.target
+        if all(path.is_file() for path in paths):  # a faulty file is refused before any output
+            for _ in read_pairs(files, languages, columns):
+                pass
+        pairs = read_pairs(files, languages, columns)
+        for window in windows(pairs, lambda pair: sum(map(len, pair))):
             if not progress.done:
-                translator.check_sides(window, f"{source} and {target}")
+                translator.check_sides(window, " and ".join(map(str, files)))
             for result in translator.score(*zip(*window, strict=True)):
                 fields = dict.fromkeys(["log_probability", "tokens", "per_token"])
                 if result:

@@ -109,8 +109,6 @@ def corpus_scores(
     """
     check_lengths(hypotheses, references)
     metrics = make_metrics(names, tokenizer or bleu_tokenizer(language, references[0]))
-    if {"chrf", "chrf++"} <= set(names) and len(references) == 1:
-        _count_characters_once(metrics["chrf"], metrics["chrf++"], hypotheses, references)
     scores: dict[str, float | str] = {}
     for name, metric in metrics.items():
         result = metric.corpus_score(hypotheses, references, RESAMPLES if confidence else 1)
@@ -119,16 +117,6 @@ def corpus_scores(
             scores[f"{name}_confidence"] = float(result._ci)
         scores[signature_key(name)] = str(metric.get_signature())
     return scores
-
-
-def _count_characters_once(
-    chrf: Any, chrf_plus: Any, hypotheses: Lines, references: Sequence[Lines]
-) -> None:
-    """Halve the time of both: a line's counts for chrF++ begin with its counts for chrF."""
-    counts = chrf_plus._extract_corpus_statistics(hypotheses, references)
-    chrf_plus._extract_corpus_statistics = lambda *_: counts
-    chrf._extract_corpus_statistics = lambda *_: [line[: 3 * chrf.order] for line in counts]
-    chrf.num_refs = 1
 
 
 def nltk_bleu(hypotheses: Lines, references: Sequence[Lines]) -> float:

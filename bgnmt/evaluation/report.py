@@ -1,5 +1,6 @@
 """A self-contained HTML page about one system's translations."""
 
+import re
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,7 +8,8 @@ from typing import Any, NamedTuple
 import jinja2
 from sacrebleu.metrics import CHRF
 
-from bgnmt.evaluation.metrics import Lines, corpus_scores
+from bgnmt.evaluation.metrics import corpus_scores
+from bgnmt.evaluation.systems import FAULTS, Evaluation
 
 LENGTH_BOUNDS = (0, 10, 20, 30, 40, 60, 10**9)  # words in the first reference
 EXAMPLES = 15
@@ -15,54 +17,57 @@ MIN_EXAMPLE_WORDS = 6  # "Thank you." is easy to get right, and shows nothing
 
 
 class Example(NamedTuple):
+    """One line of the test set, as the page shows it."""
+
     chrf: float
     line: int
     source: str
-    references: tuple[str, ...]
+    references: list[str]
     hypothesis: str
 
 
-def html_report(
-    name: str, summary: list[str], sources: Lines, hypotheses: Lines, references: list[list[str]]
-) -> str:
-    """Return the page. `sources` may be empty."""
+def html_report(name: str, evaluation: Evaluation) -> str:
+    """Return the page about the system of this name."""
     chrf = CHRF()
+    sources = evaluation.sources or [""] * len(evaluation.translations)
+    rows = zip(sources, evaluation.translations, *evaluation.references, strict=True)
     examples = [
-        Example(
-            chrf.sentence_score(text, wanted).score,
-            n + 1,
-            sources[n] if sources else "",
-            wanted,
-            text,
-        )
-        for n, (text, wanted) in enumerate(
-            zip(hypotheses, zip(*references, strict=True), strict=True)
-        )
+        Example(chrf.sentence_score(text, wanted).score, number, source, wanted, text)
+        for number, (source, text, *wanted) in enumerate(rows, start=1)
     ]
-    telling = [example for example in examples if _words(example) >= MIN_EXAMPLE_WORDS] or examples
-    ranked = sorted(telling, key=lambda example: example.chrf)
+    telling = [example for example in examples if _words(example) >= MIN_EXAMPLE_WORDS]
+    ranked = sorted(telling or examples, key=lambda example: example.chrf)
     count = min(EXAMPLES, (len(ranked) + 1) // 2)
+    order = f"By chrF, among those of {MIN_EXAMPLE_WORDS} words or more." if telling else "By chrF."
+    sections = [
+        ("Best sentences", order, ranked[::-1][:count]),
+        ("Worst sentences", order, ranked[:count]),
+    ]
+    for kind, fault in evaluation.results["faults"].items():
+        if shown := [examples[number - 1] for number in fault["lines"][:EXAMPLES]]:
+            title = FAULTS[kind].format(len(fault["lines"]), fault["of"])
+            sections.append((title, f"The first {len(shown)}.", shown))
     page = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     return jinja2.Template(page, autoescape=True, trim_blocks=True).render(
         name=name,
-        summary=summary,
-        lengths=_by_length(examples),
-        has_sources=bool(sources),
-        sections=[("Best sentences", ranked[::-1][:count]), ("Worst sentences", ranked[:count])],
-        min_words=MIN_EXAMPLE_WORDS if telling is not examples else 0,
+        summary=str(evaluation),
+        lengths=_by_length(examples, evaluation.tokenizer),
+        has_sources=bool(evaluation.sources),
+        sections=sections,
     )
 
 
-def _by_length(examples: list[Example]) -> list[dict[str, Any]]:
+def _by_length(examples: list[Example], tokenizer: str) -> list[dict[str, Any]]:
     rows = []
     for low, high in pairwise(LENGTH_BOUNDS):
         if group := [example for example in examples if low < max(1, _words(example)) <= high]:
             references = list(zip(*(example.references for example in group), strict=True))
-            scores = corpus_scores([example.hypothesis for example in group], references)
+            scores = corpus_scores([e.hypothesis for e in group], references, tokenizer=tokenizer)
             label = f"over {low}" if high == LENGTH_BOUNDS[-1] else f"{low + 1}–{high}"
             rows.append({"label": label, "count": len(group), **scores})
     return rows
 
 
 def _words(example: Example) -> int:
-    return len(example.references[0].split())
+    """Count the first reference's words. In Chinese and Japanese, each character counts as one."""
+    return len(re.findall(r"[\u3040-\u9fff]|[^\s\u3040-\u9fff]+", example.references[0]))

@@ -3,9 +3,9 @@
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
-Line = TypeVar("Line", str, tuple[str, ...])
+Line = TypeVar("Line")
 
 WINDOW_LINES = 4096
 WINDOW_CHARACTERS = 2**21
@@ -13,7 +13,7 @@ PIPE_WAIT_SECONDS = 0.005
 
 
 def windows(
-    lines: Iterable[Line | None], characters: Callable[[Line], int] = len
+    lines: Iterable[Line | None], characters: Callable[[Any], int] = len
 ) -> Iterator[list[Line]]:
     """Group lines. A None closes a group early."""
     window, size = [], 0
