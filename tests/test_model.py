@@ -9,10 +9,11 @@ from helpers import SHAPES, random_model
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from bgnmt.data.batch import make_batch
+from bgnmt.data.batch import Sizes, make_batch
 from bgnmt.data.packing import fill_rows, join_pair, pack
 from bgnmt.model import loss
-from bgnmt.model.layers import View, dropout
+from bgnmt.model.dropout import Dropout
+from bgnmt.model.layers import AttentionInputs
 from bgnmt.model.linear import Linear
 from bgnmt.text.tokenizers import SEP
 from bgnmt.training.acceleration import accelerate
@@ -108,7 +109,7 @@ def test_linear_equals_torchs(outputs):
 
 def test_dropout_has_its_rate_and_keeps_the_mean():
     torch.manual_seed(0)
-    dropped = dropout(torch.ones(100_000, 4), 0.2, training=True)
+    dropped = Dropout()(torch.ones(100_000, 4), 0.2, training=True)
     assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.2] * 4, abs=0.005)
     assert dropped.mean() == pytest.approx(1, abs=0.005)
 
@@ -137,9 +138,9 @@ def test_the_classic_layers_equal_torchs(shape):
             state[f"multihead_attn.in_proj_{part}"] = torch.cat([ours["cross_q"], ours["cross_kv"]])
             state[f"multihead_attn.out_proj.{part}"] = ours["cross_out"]
     theirs.load_state_dict(state)
-    view = View(mask, None, source, torch.zeros(5, 7)) if has_source else View(mask, None)
+    inputs = AttentionInputs(mask, None, source, torch.zeros(5, 7) if has_source else None)
     expected = theirs(x, source, mask) if has_source else theirs(x, mask)
-    torch.testing.assert_close(layer(x, view), expected, atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(layer(x, inputs), expected, atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("shape", ["prefix", "reference", "encoder-decoder"])
@@ -158,6 +159,43 @@ def test_the_whole_pass_compiles_as_one_graph(shape):
         atol=2e-4,
         rtol=1e-4,
     )
+
+
+@pytest.mark.parametrize("shape", ["prefix", "encoder-decoder"])
+def test_flex_attention_sees_what_the_dense_mask_does(shape):
+    """A CPU has only its forward pass."""
+    model, recipe = random_model(shape)
+    batch = batch_of(PAIRS, recipe)
+    with torch.no_grad():
+        expected = model.states(batch)
+        model.flex_attention = True
+        flexible = torch.compile(model.states, backend="eager", fullgraph=True, dynamic=False)
+        torch.testing.assert_close(flexible(batch), expected, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(model.states(batch), expected)
+
+
+def test_compiled_dropout_has_its_rate_and_switches_off_without_compiling_again():
+    dropout, ones, graphs = Dropout(), torch.ones(100_000), []
+    compiled = torch.compile(
+        lambda x: dropout(x, 0.2, True), backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    assert (compiled(ones) == 0).float().mean() == pytest.approx(0.2, abs=0.005)
+    assert compiled(ones).mean() == pytest.approx(1, abs=0.01)
+    dropout.switch(False, ones.device)
+    assert torch.equal(compiled(ones), ones) and torch.equal(dropout(ones, 0.2, True), ones)
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("shape", ["prefix", "encoder-decoder"])
+def test_padding_to_fixed_sizes_changes_no_loss(shape):
+    model, recipe = random_model(shape)
+    rows = fill_rows(PAIRS, pack(list(map(len, PAIRS)), 64), 64)
+    loose, fixed, too_small = (
+        make_batch(rows, recipe.model, sizes=sizes)
+        for sizes in (None, Sizes(128, 60, 64), Sizes(8, 8, 8))
+    )
+    assert fixed.sizes == (128, 60 if fixed.source else 0, 64) and too_small.sizes == loose.sizes
+    torch.testing.assert_close(model(fixed), model(loose))
 
 
 def test_under_zero3_a_blocks_weights_can_be_freed_between_the_passes():

@@ -6,6 +6,7 @@ Shapes: R rows, T tokens in a row, N positions that have a loss.
 one interval of its row, which keeps the pairs of a row apart.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,19 +16,29 @@ from torch import Tensor
 from bgnmt.recipe import ModelSettings
 from bgnmt.text.tokenizers import BOS, EOS, PAD, SEP
 
-# Lengths that vary from batch to batch are rounded up to one of this many sizes, since each new
-# shape costs a compilation on a GPU.
-GPU_SIZES = 8
-CPU_SIZES = 64
+# A CPU keeps a kernel for each shape, so lengths that vary are rounded up to one of this many.
+BUCKETS = 64
+
+
+class Sizes(NamedTuple):
+    """The lengths that vary from batch to batch. Compiled code needs them fixed."""
+
+    picks: int = 0  # N
+    source: int = 0  # an encoder's T
+    text: int = 0  # the decoder's T
 
 
 class Tokens(NamedTuple):
+    """The input of an encoder or a decoder."""
+
     ids: Tensor  # [R, T]
     positions: Tensor  # [R, T], from 0 in each pair
     sees: Tensor  # [R, T, 2]: the interval [start, end) that each token attends to
 
 
 class Batch(NamedTuple):
+    """The input of one forward pass."""
+
     text: Tokens  # what the decoder reads
     picks: Tensor  # [N] indices into the flattened text
     labels: Tensor  # [N] the token that follows each pick
@@ -35,13 +46,22 @@ class Batch(NamedTuple):
     source: Tokens | None = None  # what the encoder reads, if there is one
     sees_source: Tensor | None = None  # [R, T, 2]: the interval of `source` for each text token
 
+    @property
+    def sizes(self) -> Sizes:
+        """The lengths that this batch was padded to."""
+        source = self.source.ids.shape[1] if self.source else 0
+        return Sizes(len(self.picks), source, self.text.ids.shape[1])
+
     def to(self, device: torch.device) -> "Batch":
+        """Copy it to a device, without waiting for that."""
         return _send(self, device) if device.type == "cuda" else self
 
 
 def make_batch(
-    rows: np.ndarray, model: ModelSettings, source_loss: float = 0, sizes: int = CPU_SIZES
+    rows: np.ndarray, model: ModelSettings, source_loss: float = 0, sizes: Sizes | None = None
 ) -> Batch:
+    """Make a batch of packed rows. It is padded to `sizes`, unless it is too large for them."""
+    sizes = sizes or Sizes()
     rows = rows.astype(np.int64, copy=False)
     index = np.broadcast_to(np.arange(rows.shape[1]), rows.shape)
     # Padding counts as a pair of its own, and so attends only to itself.
@@ -56,23 +76,23 @@ def make_batch(
 
     if model.architecture == "decoder":
         text = _tokens(rows, index - start, np.stack([start, end], axis=-1))
-        return Batch(text, *_losses(labels, predicts_target + source_loss * in_source, sizes))
+        return Batch(text, *_losses(labels, predicts_target + source_loss * in_source, sizes.picks))
 
-    left, right = _Side(in_source, sizes), _Side(predicts_target, sizes)
+    left, right = _Side(in_source, sizes.source), _Side(predicts_target, sizes.text)
     source = _tokens(left.take(rows), left.take(index - start), left.intervals(left, start, end))
     text = _tokens(
         right.take(rows), right.take(index - last_sep), right.intervals(right, last_sep, end)
     )
-    losses = _losses(right.take(labels), right.take(predicts_target), sizes)
+    losses = _losses(right.take(labels), right.take(predicts_target), sizes.picks)
     return Batch(text, *losses, source, torch.from_numpy(right.intervals(left, start, last_sep)))
 
 
 class _Side:
     """The source or the target tokens of each row, moved together to the row's left end."""
 
-    def __init__(self, member: np.ndarray, sizes: int) -> None:
+    def __init__(self, member: np.ndarray, size: int) -> None:
         self.members_before = np.pad(member.cumsum(axis=1), ((0, 0), (1, 0)))
-        length = _round_up(self.members_before.max(), member.shape[1], sizes)
+        length = _padded_length(int(self.members_before.max()), size, member.shape[1])
         self.order = np.argsort(~member, axis=1, kind="stable")[:, :length]
         self.real = np.take_along_axis(member, self.order, axis=1)
 
@@ -89,9 +109,9 @@ def _tokens(*arrays: np.ndarray) -> Tokens:
     return Tokens(*map(torch.from_numpy, arrays))
 
 
-def _losses(labels: np.ndarray, weights: np.ndarray, sizes: int) -> tuple[Tensor, Tensor, Tensor]:
+def _losses(labels: np.ndarray, weights: np.ndarray, size: int) -> tuple[Tensor, Tensor, Tensor]:
     picks = np.flatnonzero(weights)
-    padding = (0, _round_up(len(picks), weights.size, sizes) - len(picks))
+    padding = (0, _padded_length(len(picks), size, weights.size) - len(picks))
     return (
         torch.from_numpy(np.pad(picks, padding)),
         torch.from_numpy(np.pad(labels.ravel()[picks], padding)),
@@ -99,9 +119,11 @@ def _losses(labels: np.ndarray, weights: np.ndarray, sizes: int) -> tuple[Tensor
     )
 
 
-def _round_up(count: int, most: int, sizes: int) -> int:
-    step = -(-most // sizes)
-    return min(most, max(1, -(-count // step)) * step)
+def _padded_length(length: int, size: int, longest: int) -> int:
+    if size and length <= size:
+        return size
+    bucket = math.ceil(longest / BUCKETS)
+    return min(longest, max(1, math.ceil(length / bucket)) * bucket)
 
 
 def _send(value: Any, device: torch.device) -> Any:

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from bgnmt.data.batch import Tokens
 from bgnmt.decoding.frozen import freeze
-from bgnmt.model.layers import View, interval_mask
+from bgnmt.model.attention import interval_mask
+from bgnmt.model.layers import AttentionInputs
 from bgnmt.model.linear import Linear
 from bgnmt.model.transformer import Transformer
 from bgnmt.text.tokenizers import PAD
@@ -101,7 +102,7 @@ class Decoder:
         used = self.caches[0].used
         mask = self.mask[..., : used + tokens.shape[1]]
         mask[..., used:] = self.own_slot
-        view = View(mask, self.model.rotation(self.positions), None, self.source_mask)
+        view = AttentionInputs(mask, self.model.rotation(self.positions), None, self.source_mask)
         x = self.model.embed(tokens, self.positions)
         for layer, cache in zip(self.network.layers, self.caches, strict=True):
             x = layer(x, view, cache)

@@ -9,7 +9,7 @@ import torch
 from bgnmt.data.batch import make_batch
 from bgnmt.data.packing import fill_rows, pack
 from bgnmt.decoding.search import average_log_probabilities
-from bgnmt.model.layers import without_cudnn_attention
+from bgnmt.model.attention import without_cudnn_attention
 from bgnmt.model.loss import label_log_probabilities
 from bgnmt.model.transformer import Transformer
 from bgnmt.text.tokenizers import EOS, SEP

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from bgnmt.decoding.decoder import Decoder, Network, shrink
-from bgnmt.model.layers import without_cudnn_attention
+from bgnmt.model.attention import without_cudnn_attention
 from bgnmt.text.tokenizers import BOS, EOS, PAD, SEP, TAG
 
 

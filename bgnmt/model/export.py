@@ -9,8 +9,9 @@ from torch import Tensor
 
 from bgnmt import storage
 from bgnmt.errors import UserError
+from bgnmt.model.attention import POSITION_BASE
 from bgnmt.model.folder import ModelFolder
-from bgnmt.model.layers import NORM_EPSILON, POSITION_BASE
+from bgnmt.model.layers import NORM_EPSILON
 from bgnmt.model.transformer import Transformer, blocks_of
 from bgnmt.recipe import differences
 from bgnmt.text.cleaning import INVISIBLE

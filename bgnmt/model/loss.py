@@ -6,18 +6,24 @@ The logits, [P, N, V], would be the largest tensor in training by far. Each chun
 worked out while its logits are at hand, so they never all exist at once.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from bgnmt.model.linear import product, weight_gradient
 
 CPU_CHUNK_LOGITS = 2**22
 GPU_CHUNK_LOGITS = 2**28
+ALIGNMENT = 64  # a GPU multiplies faster when the vocabulary's size is a multiple of this
+FP16_HEADROOM = 32  # a sum over a chunk is divided by this, so that it stays within fp16's range
 
 
 class Objective(NamedTuple):
+    """What training adds to plain cross-entropy."""
+
     label_smoothing: float = 0.0
     r_drop: float = 0.0
     passes: int = 1
@@ -52,21 +58,26 @@ class _OutputLoss(torch.autograd.Function):
         objective: Objective,
     ) -> tuple[Tensor, Tensor]:
         size = _chunk_size(hidden, objective.passes * len(output))
+        vocab_size = len(output)
+        padding = 0 if output.is_cpu and not torch.compiler.is_compiling() else _padding(vocab_size)
+        if padding:
+            output = F.pad(output, (0, 0, 0, padding))
         loss = cross_entropy = weights.new_zeros(())
         hidden_gradients, output_gradient = [], None
         for start in range(0, len(labels), size):
             chunk = slice(start, start + size)
             states, weight = hidden[:, chunk], weights[chunk] / objective.passes
-            losses, surprise, gradient = _chunk_loss(
-                product(states, output), labels[chunk], objective
-            )
+            logits = product(states, output)[..., :vocab_size]
+            losses, nll, gradient = _chunk_loss(logits, labels[chunk], objective)
+            if padding:
+                gradient = F.pad(gradient, (0, padding))
             loss = loss + (losses * weight).sum()
-            cross_entropy = cross_entropy + (surprise * weight).sum()
+            cross_entropy = cross_entropy + (nll * weight).sum()
             # The weights go on the narrow side of each product, which saves a pass over the logits.
             weight = weight[:, None]
             hidden_gradients.append((product(gradient, output.T) * weight).to(hidden.dtype))
-            weighted = (states * weight).to(hidden.dtype).flatten(0, 1)
-            part = weight_gradient(gradient.flatten(0, 1), weighted).float()
+            weighted = (states * (weight / FP16_HEADROOM)).to(hidden.dtype).flatten(0, 1)
+            part = weight_gradient(gradient.flatten(0, 1), weighted)[:vocab_size].float()
             output_gradient = part if output_gradient is None else output_gradient.add_(part)
         ctx.save_for_backward(torch.cat(hidden_gradients, dim=1), output_gradient)
         return loss, cross_entropy
@@ -74,20 +85,21 @@ class _OutputLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         hidden_gradient, output_gradient = ctx.saved_tensors
-        output_gradient = (output_gradient * scale).to(hidden_gradient.dtype).contiguous()
+        output_gradient = output_gradient * (scale * FP16_HEADROOM)
+        output_gradient = output_gradient.to(hidden_gradient.dtype).contiguous()
         return hidden_gradient * scale, output_gradient, None, None, None
 
 
 def _chunk_loss(
     logits: Tensor, labels: Tensor, objective: Objective
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return each position's loss and cross-entropy, and the loss's gradient for the logits."""
+    """Return each position's loss and negative log-likelihood, and the gradient for the logits."""
     smoothing, vocab_size = objective.label_smoothing, logits.shape[-1]
     labels = labels.expand(len(logits), -1).unsqueeze(-1)
     log_p = logits.log_softmax(-1, dtype=torch.float32)
-    losses = surprise = -log_p.gather(-1, labels).squeeze(-1)
+    losses = nll = -log_p.gather(-1, labels).squeeze(-1)
     if smoothing:
-        losses = (1 - smoothing) * surprise - smoothing * log_p.mean(-1)
+        losses = (1 - smoothing) * nll - smoothing * log_p.mean(-1)
 
     if objective.passes == 2:
         # R-Drop adds r * KL(p || q) to each pass p, where q is the other pass.
@@ -105,7 +117,11 @@ def _chunk_loss(
         gradient = gradient - (1 - smoothing) * is_label
     else:
         gradient.scatter_add_(-1, labels, gradient.new_full(labels.shape, smoothing - 1))
-    return losses, surprise, gradient.to(logits.dtype)
+    return losses, nll, gradient.to(logits.dtype)
+
+
+def _padding(vocab_size: int) -> int:
+    return math.ceil(vocab_size / ALIGNMENT) * ALIGNMENT - vocab_size
 
 
 def _chunk_size(hidden: Tensor, logits_per_position: int) -> int:

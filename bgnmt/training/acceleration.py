@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from bgnmt.model.layers import Block, Layer, View
+from bgnmt.model.layers import AttentionInputs, Block, Layer
 from bgnmt.model.transformer import Transformer, blocks_of
 
 Run = Callable[..., Tensor]
@@ -44,7 +44,7 @@ def accelerate(
 
 
 def _recompute_each_layer(
-    run_layer: Run, block: Block, weights: dict[str, Tensor], x: Tensor, view: View
+    run_layer: Run, block: Block, weights: dict[str, Tensor], x: Tensor, view: AttentionInputs
 ) -> Tensor:
     for layer in block.layers(weights):
         x = checkpoint(run_layer, layer, x, view, use_reentrant=False)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bgnmt.data.batch import Batch
 from bgnmt.data.prepared import Prepared
-from bgnmt.model.layers import without_cudnn_attention
+from bgnmt.model.attention import without_cudnn_attention
 from bgnmt.model.transformer import Transformer
 from bgnmt.runs.checkpoints import WEIGHTS
 from bgnmt.text.cleaning import fingerprint

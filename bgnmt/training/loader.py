@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bgnmt.data.batch import CPU_SIZES, GPU_SIZES, Batch, make_batch
+from bgnmt.data.batch import Batch, make_batch
 from bgnmt.data.prepared import Prepared
 from bgnmt.data.stream import Stream
 from bgnmt.training.plan import Plan
@@ -28,11 +28,10 @@ class MicroBatches(NamedTuple):
 def load_updates(data: Prepared, plan: Plan, ranks: Ranks, first: int) -> Iterator[MicroBatches]:
     """Yield this rank's part of each update, from the `first` on (counted from 0)."""
     recipe, stream = plan.recipe, Stream(data, plan.recipe.train.seed)
-    sizes = GPU_SIZES if ranks.device.type == "cuda" or recipe.train.compile is True else CPU_SIZES
 
     def load(update: int) -> MicroBatches:
         rows = stream.micro_batches(update, plan.split, ranks.rank)
-        batches = [make_batch(part, recipe.model, recipe.train.source_loss, sizes) for part in rows]
+        batches = [make_batch(part, recipe.model, recipe.train.source_loss) for part in rows]
         weight = sum(float(batch.weights.numpy().sum()) for batch in batches)
         return MicroBatches(batches, weight, int(np.count_nonzero(rows)))
 
