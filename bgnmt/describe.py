@@ -47,16 +47,17 @@ def describe_data(folder: Path | str, manifest: Manifest) -> Rows:
     fill = manifest.tokens / (manifest.rows * recipe.data.context)
     rows = [("Prepared data", f"{folder}, {_direction(recipe)}, recipe {manifest.recipe_name}")]
     for corpus in manifest.corpora:
-        notes = f", weight {corpus.weight}" * (corpus.weight > 1)
+        notes = f", weight {corpus.weight:g}" * (corpus.weight != 1)
         notes += ", back-translated" * corpus.back_translated
         rows.append(("Corpus", f"{corpus.name}: kept {corpus.kept:,} of {corpus.read:,}{notes}"))
     rows += [("Dropped", f"{count:,} {reason}") for reason, count in manifest.dropped.items()]
     return [
         *rows,
         ("An epoch", f"{manifest.pairs:,} pairs, {manifest.tokens:,} tokens"),
-        ("Shards", f"{len(manifest.shards)}, with {manifest.rows:,} rows that are {fill:.1%} full"),
+        ("Rows", f"{manifest.rows:,} in an epoch, {fill:.1%} full"),
+        ("Shards", f"{len(manifest.shards)}; differently drawn copies: {len(manifest.copies)}"),
         ("Vocabulary", f"{manifest.vocab_size:,} {recipe.tokenizer.kind} tokens"),
-        ("Validation", f"{manifest.valid_pairs:,} pairs"),
+        *(("Validation", f"{valid.name}: {valid.pairs:,} pairs") for valid in manifest.valid),
         ("Checksum", manifest.checksum[:12]),
     ]
 

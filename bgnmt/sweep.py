@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bgnmt import storage
-from bgnmt.data.prepare import Texts, prepare
+from bgnmt.corpora.inputs import Inputs
+from bgnmt.data.prepare import prepare
 from bgnmt.errors import UserError
 from bgnmt.evaluation.metrics import Lines, corpus_scores
 from bgnmt.evaluation.models import assess
@@ -86,7 +87,7 @@ def open_folder(out: Path, name: str, changes: Settings) -> Variants:
 class Sweep:
     out: Path
     variants: Variants
-    texts: Texts
+    texts: Inputs
     test: tuple[Lines, Lines]
     deepspeed_config: str | None
     device: str | None

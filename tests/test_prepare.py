@@ -25,7 +25,7 @@ from helpers import (
     write_lines,
 )
 
-from bgnmt.corpora.selection import CHUNK_PAIRS
+from bgnmt.corpora.chunks import CHUNK_PAIRS
 from bgnmt.data.prepared import Prepared
 from bgnmt.data.stream import Stream
 from bgnmt.parallel import MAX_WORKERS, usable_cores
@@ -34,7 +34,8 @@ from bgnmt.text.tokenizers import BOS, EOS, SEP, TAG
 PAIRS = [*pairs_of("train")[:60], ('Той каза "да" на своя народ.', 'He said "yes" to his people.')]
 PAIRS += [('"Само цитат."', '"Only a quotation."')]
 BG, EN = ("".join(pair[side] + "\n" for pair in PAIRS) for side in (0, 1))
-WORDS = ["--set", "tokenizer.kind=word", "--set", "tokenizer.min_count=1"]
+WORDS = ["--set", "tokenizer.kind=word", "--set", "tokenizer.min_count=1", "--set", "data.noise=0"]
+WORDS += ["--set", "data.slots=false"]
 
 
 def prepare(*arguments, out="out"):
@@ -224,7 +225,7 @@ def test_preparing_again(clean):
     notes.unlink()
     bgnmt(*other, "--overwrite")
     assert Prepared(Path("clean-out")).recipe.data.context == 64
-    assert "holds other files" in refusal(*command[:4], "--out", ".", "--overwrite")
+    assert "current folder" in refusal(*command[:4], "--out", ".", "--overwrite")
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
@@ -259,7 +260,6 @@ def test_exclude_takes_tables_and_only_the_files_that_follow_it():
     assert "b.tsv" in refusal("prepare", "--tsv", table, "b.tsv", "--exclude", held)
     excluding = ["prepare", "--tsv", table, "--exclude"]
     assert "no text in empty" in refusal(*excluding, write_lines("empty", [""]))
-    assert "with tabs" in refusal(*excluding, write_lines("held.csv", map(",".join, PAIRS)))
     other = write_lines("other", ["Nothing."])
     assert "No training pair has" in bgnmt(*excluding, other).stderr
 
@@ -267,7 +267,8 @@ def test_exclude_takes_tables_and_only_the_files_that_follow_it():
 def test_a_file_name_that_is_not_utf8():
     files = write_corpus(os.fsdecode("текст".encode("windows-1251")), PAIRS)
     shell("bgnmt", "prepare", "--train", *files, *WORDS)
-    assert Prepared(Path("data/prepared")).manifest.arguments[1:] == list(map(str, files))
+    (corpus,) = Prepared(Path("data/prepared")).manifest.inputs.train
+    assert [file.path for file in corpus.files] == files
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="one core needs no workers")

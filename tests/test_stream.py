@@ -27,16 +27,26 @@ def test_packing_fills_the_rows():
     assert lengths.sum() / (256 * len(pack(lengths.tolist(), 256))) > 0.99
 
 
-@given(st.integers(0, 2**32), st.integers(0, 10**6))
-def test_each_epoch_has_every_row_once_in_an_order_of_its_own(data, seed, epoch):
+@given(st.integers(1, 2**32), st.integers(0, 10**6))
+def test_epochs_take_the_copies_in_turn_in_orders_that_the_seed_decides(data, seed, cycle):
     prepared = Prepared(data)
-    size = prepared.manifest.rows
+    shards = iter(prepared.manifest.shards)
+    copies = [[next(shards) for _ in range(count)] for count in prepared.manifest.copies]
+    stored = [
+        np.concatenate([prepared.read_blocks(s, range(s.blocks)) for s in copy]).reshape(-1, 64)
+        for copy in copies
+    ]
+    assert len({rows.tobytes() for rows in stored}) == 4
     assert len({shard.blocks for shard in prepared.manifest.shards}) > 1
-    first = Stream(prepared, 0).rows(0, size).tolist()
-    later = Stream(prepared, seed).rows(epoch * size, (epoch + 1) * size).tolist()
-    assert sorted(first) == sorted(later)
-    assert len(set(map(tuple, later))) == size
-    assert first != Stream(prepared, 0).rows(size, 2 * size).tolist()
+    size = sum(map(len, stored))
+    start = cycle * size
+    for rows in stored:
+        epoch = Stream(prepared, seed).rows(start, start + len(rows))
+        assert sorted(epoch.tolist()) == sorted(rows.tolist())
+        start += len(rows)
+    orders = [(seed, cycle), (0, cycle), (seed, cycle + 1)]
+    streams = [Stream(prepared, s).rows(c * size, (c + 1) * size) for s, c in orders]
+    assert len({rows.tobytes() for rows in streams}) == 3
 
 
 @given(st.integers(1, 90), st.integers(1, 9), st.integers(1, 9), st.integers(0, 1000))
@@ -69,7 +79,7 @@ def test_an_altered_shard_is_named(data, offset):
     content[offset] ^= 1
     shard.write_bytes(content)
     with pytest.raises(UserError, match=r"train-000001\.tar"):
-        Stream(Prepared(Path("copy")), 1).rows(0, 200)
+        Stream(Prepared(Path("copy")), 1).rows(0, 400)
     assert "train-000001.tar" in refusal("train", "--data", "copy", "--dry-run")
     assert "train-000001.tar" in refusal("train", "--data", "copy")
 

@@ -22,9 +22,9 @@ from peers import Workload, eole_pairs_per_second, sockeye_pairs_per_second
 from torch import Tensor, nn
 
 from bgnmt.cli.common import PATH, Command, print_table, set_option
-from bgnmt.corpora.selection import Corpus
+from bgnmt.corpora.inputs import Corpus, Inputs
 from bgnmt.data.packing import join_pair
-from bgnmt.data.prepare import Texts, prepare
+from bgnmt.data.prepare import prepare
 from bgnmt.data.prepared import Prepared
 from bgnmt.recipe import Recipe, load_settings, overlay, parse_assignments
 from bgnmt.runs.metrics import read_metrics
@@ -139,7 +139,7 @@ def main(
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         prepare(
-            Texts([Corpus(files)]), folder / "data", name, load_settings(name), changes, tokenizer
+            Inputs([Corpus(files)]), folder / "data", name, load_settings(name), changes, tokenizer
         )
         known = Prepared(folder / "data").tokenizer
         pairs = [(known.encode(source), known.encode(target)) for source, target in text]

@@ -1,6 +1,9 @@
 """Commands that get text ready for training."""
 
 import shlex
+from collections.abc import Sequence
+from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,30 +11,53 @@ import click
 
 from bgnmt.cli.common import (
     PATH,
-    POSITIVE,
     Command,
     encoding_option,
     options,
+    output,
     print_table,
+    refuse_options,
     set_option,
     text_file,
 )
 from bgnmt.errors import UserError
 
 if TYPE_CHECKING:
-    from bgnmt.data.prepare import Texts
+    from bgnmt.corpora.inputs import Inputs
+
+
+class PairsOption(click.Option):
+    """An option that takes two files that align, or one that holds both languages."""
+
+    def __init__(self, *names: Any, **more: Any) -> None:
+        super().__init__(*names, nargs=2, type=PATH, metavar="SRC TGT | FILE", **more)
 
 
 class TextCommand(Command):
-    """A command with `text_options`, whose --exclude takes all the files that follow it."""
+    """A command whose --exclude takes all the files that follow it, and a `PairsOption` one or two.
+
+    Options take a fixed number of values in click, so a single file reaches the command twice.
+    """
 
     def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        flexible = [flag for p in self.params if isinstance(p, PairsOption) for flag in p.opts]
+        words = [w for a in args for w in (a.split("=", 1) if a.split("=")[0] in flexible else [a])]
         spread: list[str] = []
-        for argument in args:
-            if spread[-2:-1] == ["--exclude"] and not argument.startswith("-"):
+        for word, following in pairwise([*words, "--"]):
+            if spread[-2:-1] == ["--exclude"] and not word.startswith("-"):
                 spread.append("--exclude")
-            spread.append(argument)
+            if spread and spread[-1] in flexible and _stands_alone(word, following):
+                spread.append(word)
+            spread.append(word)
         return super().parse_args(context, spread)
+
+
+def _stands_alone(file: str, following: str) -> bool:
+    from bgnmt.corpora.formats import is_corpus_file
+
+    if following.startswith("-") and following != "-":
+        return True
+    return is_corpus_file(Path(file)) and not is_corpus_file(Path(following))
 
 
 def _parse_columns(_: click.Context, __: click.Parameter, value: str | None) -> Any:
@@ -47,7 +73,7 @@ columns_option = click.option(
     metavar="SRC,TGT",
     help="A table's two columns, by number or header. By default, those that name the languages.",
 )
-text_options = options(
+corpus_options = options(
     click.option(
         "--train",
         nargs=2,
@@ -57,41 +83,45 @@ text_options = options(
         help="A corpus, as two files that align line by line. May be repeated.",
     ),
     click.option(
+        "--corpus",
         "--tsv",
         multiple=True,
         type=PATH,
         metavar="FILE",
-        help="A corpus, as one tab-separated file. May be repeated.",
+        help="A corpus in one file: TMX, JSON Lines, Parquet, CSV, TSV, xlsx or an OPUS zip.",
     ),
-    click.option(
-        "--columns",
-        default="1,2",
-        show_default=True,
-        metavar="SRC,TGT",
-        help="The columns of --tsv files, by number or by header.",
-    ),
+    columns_option,
+    encoding_option,
+)
+text_options = options(
+    corpus_options,
     click.option(
         "--back-translated",
-        nargs=2,
+        cls=PairsOption,
         multiple=True,
-        type=PATH,
-        metavar="SRC TGT",
         help="A corpus whose sources a model wrote. They get a tag that says so.",
     ),
     click.option(
         "--weight",
         nargs=2,
         multiple=True,
-        type=(PATH, POSITIVE),
+        type=(PATH, click.FloatRange(0, 10_000, min_open=True)),
         metavar="FILE N",
-        help="Show the corpus that has this file N times in each epoch.",
+        help="Show the corpus that has this file N times in each epoch, as in 3 or 0.25.",
+    ),
+    click.option(
+        "--languages",
+        nargs=3,
+        multiple=True,
+        type=(PATH, str, str),
+        metavar="FILE SRC TGT",
+        help="The languages of the corpus that has this file, for a model of several pairs.",
     ),
     click.option(
         "--valid",
-        nargs=2,
-        type=PATH,
-        metavar="SRC TGT",
-        help="Validation pairs. Without them, some training pairs are held out.",
+        cls=PairsOption,
+        multiple=True,
+        help="Validation pairs, else some are held out. The first set chooses the best model.",
     ),
     click.option(
         "--exclude",
@@ -100,44 +130,56 @@ text_options = options(
         metavar="FILE...",
         help="Sentences, in either language, to keep out of training.",
     ),
-    encoding_option,
+)
+dropped_option = click.option(
+    "--dropped", type=PATH, metavar="FILE", help="List each dropped pair and why, as JSON Lines."
 )
 
 
-def gather_texts(**given: Any) -> "Texts":
-    """Turn the values of `text_options` into what `prepare` takes."""
-    from bgnmt.corpora.selection import Corpus
-    from bgnmt.data.prepare import Texts
+def gather_inputs(given: dict[str, Any]) -> "Inputs":
+    """Turn the values of `text_options`, or of `corpus_options`, into what `prepare` takes."""
+    from bgnmt.corpora.inputs import Corpus, Inputs
 
-    first, comma, second = given["columns"].partition(",")
-    if not comma:
-        raise UserError("--columns takes two columns with a comma between them, as in 2,1.")
-    weights = {path.resolve(): weight for path, weight in given["weight"]}
+    def corpus(paths: Sequence[Path], back_translated: bool = False) -> Corpus:
+        files = tuple(text_file(path, given["encodings"]) for path in dict.fromkeys(paths))
+        (weight,) = _said_about(paths, given.get("weight", ())) or (1,)
+        languages = _said_about(paths, given.get("languages", ()))
+        columns = given["columns"] if len(files) == 1 else None
+        return Corpus(files, columns, languages, weight, back_translated)
 
-    def corpus(*paths: Path, back_translated: bool = False) -> Corpus:
-        if len(paths) == 2 and paths[0] == paths[1]:
-            raise UserError(f"{paths[0]} is given as both sides. If it has both, use --tsv.")
-        weight = max(weights.get(path.resolve(), 1) for path in paths)
-        files = tuple(text_file(path, given["encodings"]) for path in paths)
-        return Corpus(files, (first.strip(), second.strip()), weight, back_translated)
-
-    train = [corpus(*pair) for pair in given["train"]] + [corpus(path) for path in given["tsv"]]
-    train += [corpus(*pair, back_translated=True) for pair in given["back_translated"]]
+    for source, target in given["train"]:
+        if source == target:
+            raise UserError(f"{source} is given as both sides. If it has both, use --corpus.")
+    train = [corpus(pair) for pair in given["train"]] + [corpus([f]) for f in given["corpus"]]
+    train += [corpus(pair, back_translated=True) for pair in given.get("back_translated", ())]
     if not train:
-        raise UserError("Give a corpus, with --train SRC TGT or --tsv FILE.")
-    named = {file.path.resolve() for each in train for file in each.files if file.path}
-    if strays := weights.keys() - named:
-        raise UserError(f"--weight names {strays.pop()}, which is not one of the training files.")
+        raise UserError("Give a corpus, with --train SRC TGT or --corpus FILE.")
+    valid = [corpus(pair) for pair in given.get("valid", ())]
+    exclude = [corpus([path]) for path in given.get("exclude", ())]
 
-    arguments = ["--columns", given["columns"]] if given["tsv"] else []
-    for name in ("train", "tsv", "back_translated", "weight", "valid", "exclude", "encodings"):
-        values = [given[name]] if name == "valid" else given[name]
-        for value in filter(None, values):
-            option = "--" + name.replace("_", "-").removesuffix("s")
-            arguments += [option, *map(str, value if isinstance(value, tuple) else [value])]
-    valid = corpus(*given["valid"]) if given["valid"] else None
-    exclude = [text_file(path, given["encodings"]) for path in given["exclude"]]
-    return Texts(train, valid, exclude, arguments)
+    for option, corpora in [("weight", train), ("languages", train + valid + exclude)]:
+        known = {file.path.resolve() for each in corpora for file in each.files if file.path}
+        for path, *_ in given.get(option, ()):
+            if path.resolve() not in known:
+                raise UserError(f"--{option} names {path}, which is not one of the training files.")
+    if not any(each.columns for each in train + valid + exclude):
+        refuse_options("without a corpus in one file", "columns")
+    return Inputs(train, valid, exclude, given.get("tokenizer_from"))
+
+
+def _said_about(paths: Sequence[Path], statements: Sequence[tuple[Any, ...]]) -> Any:
+    """Return the values that an option of the form FILE VALUE... gives to one corpus."""
+    files = [path.resolve() for path in paths]
+    values = {statement[1:] for statement in statements if statement[0].resolve() in files}
+    if len(values) > 1:
+        raise UserError(f"The corpus of {paths[0]} is given two weights, or two language pairs.")
+    return values.pop() if values else None
+
+
+def input_paths(inputs: "Inputs") -> list[Path | None]:
+    """Return the files that an output must not replace."""
+    corpora = [*inputs.train, *inputs.valid, *inputs.exclude]
+    return [file.path for corpus in corpora for file in corpus.files]
 
 
 @click.command(cls=TextCommand)
@@ -151,12 +193,13 @@ def gather_texts(**given: Any) -> "Texts":
     metavar="MODEL",
     help="Use this model's tokenizer and recipe, to fine-tune it.",
 )
+@dropped_option
 @click.option("--overwrite", is_flag=True, help="Replace other prepared data in --out.")
 def prepare(
     out: Path,
     recipe: str | None,
     assignments: tuple[str, ...],
-    tokenizer_from: Path | None,
+    dropped: Path | None,
     overwrite: bool,
     **given: Any,
 ) -> None:
@@ -167,17 +210,17 @@ def prepare(
     from bgnmt.recipe import NamedSettings, parse_assignments, read_recipe
     from bgnmt.recipe.layers import layers_for_prepare
 
-    texts = gather_texts(**given)
+    inputs = gather_inputs(given)
     tokenizer = inherited = None
-    if tokenizer_from:
-        model = ModelFolder(tokenizer_from)
-        texts.arguments.extend(["--tokenizer-from", str(tokenizer_from)])
+    if inputs.tokenizer_from:
+        model = ModelFolder(inputs.tokenizer_from)
         tokenizer = model.tokenizer
         inherited = NamedSettings(model.config.origin.recipe_name, model.recipe.settings())
     name, settings, changes = layers_for_prepare(
         read_recipe(recipe) if recipe else None, inherited, parse_assignments(assignments)
     )
-    manifest = prepare(texts, out, name, settings, changes, tokenizer, overwrite)
+    with output(dropped, input_paths(inputs)) if dropped else nullcontext() as listing:
+        manifest = prepare(inputs, out, name, settings, changes, tokenizer, overwrite, listing)
     print_table(describe_data(out, manifest))
 
 

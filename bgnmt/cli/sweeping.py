@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from bgnmt.cli.common import PATH, POSITIVE, read_columns, set_option
-from bgnmt.cli.data import TextCommand, gather_texts, text_options
+from bgnmt.cli.data import TextCommand, gather_inputs, text_options
 from bgnmt.cli.training import hardware_options, status_when_stopped
 from bgnmt.errors import UserError
 from bgnmt.training.signals import catch_stop_signals
@@ -52,7 +52,7 @@ def sweep(
 
         reuse_freed_memory()
         sources, references = read_columns(test, given["encodings"])
-        texts = gather_texts(**given | {"exclude": given["exclude"] + test})
+        texts = gather_inputs(given | {"exclude": given["exclude"] + test})
         out = out or Path(f"runs/sweep-{Path(file).stem}")
         variants = open_folder(out, file, parse_assignments(assignments))
         sweep = Sweep(out, variants, texts, (sources, references), deepspeed_config, device)

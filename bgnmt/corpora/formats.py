@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -49,6 +50,20 @@ def is_corpus_file(path: Path) -> bool:
     return TextFile(path).suffix in _READERS
 
 
+def holds_records(file: TextFile) -> bool:
+    """Whether a file's extension says that it is not lines of text, not even a table's."""
+    return _READERS.get(file.suffix, _read_delimited) is not _read_delimited
+
+
+def refuse_markup(file: TextFile, first_line: str) -> None:
+    """Stop if a file that is to be read as lines of text turns out to be JSON or XML."""
+    if re.match(r'\s*(\[?\s*\{\s*"[^"]*"\s*:|<\?xml|<tmx)', first_line):
+        raise UserError(
+            f"{file} holds JSON or XML, not plain sentences. Name it .jsonl or .tmx, and give it "
+            "alone, as with --corpus FILE."
+        )
+
+
 def refuse_corpus_file(file: TextFile) -> None:
     """Stop if a file that is to be read as plain lines is named as something else."""
     if file.suffix in _READERS:
@@ -60,11 +75,9 @@ def refuse_corpus_file(file: TextFile) -> None:
 
 def _plain_pairs(files: Sequence[TextFile]) -> Iterator[Pair]:
     for number, (source, target) in enumerate(aligned_lines(files, refuse_huge=False)):
-        if number == 0 and any(line.startswith(('{"', "<?xml")) for line in (source, target)):
-            raise UserError(
-                f"{files[0]} or {files[1]} holds JSON or XML, not plain sentences. Give a corpus "
-                "of that kind to --corpus, named .jsonl or .tmx."
-            )
+        if number == 0:
+            refuse_markup(files[0], source)
+            refuse_markup(files[1], target)
         yield source, target
 
 

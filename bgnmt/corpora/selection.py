@@ -1,185 +1,215 @@
-"""The first half of `prepare`: cleaning corpora, and choosing the pairs to train and validate on.
+"""The first half of `prepare`: choosing the pairs to train and to validate on.
 
-The cleaned text waits on disk in chunks. Memory holds three 64-bit keys for each pair.
+The text waits on disk in chunks. Memory holds 33 bytes for each pair.
 """
 
 import hashlib
+import json
 import logging
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import compress, islice
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum, auto
 from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from bgnmt.corpora.formats import read_pairs
+from bgnmt.corpora.chunks import (
+    PAIR_KEY,
+    SOURCE_KEY,
+    TARGET_KEY,
+    Chunk,
+    checked_batches,
+    longest_sentence,
+    write_chunks,
+)
+from bgnmt.corpora.inputs import Corpus, Inputs
+from bgnmt.corpora.lengths import Slip, find_slips, lopsided
+from bgnmt.corpora.tables import Pair
 from bgnmt.errors import UserError
-from bgnmt.parallel import parallel_map
-from bgnmt.progress import Progress
 from bgnmt.recipe import DataSettings
-from bgnmt.text.cleaning import fingerprint, flaw, normalize, sentence_key
-from bgnmt.text.reading import TextFile
-from bgnmt.text.scripts import check_sides
+from bgnmt.text.cleaning import normalize, sentence_key
 
 log = logging.getLogger(__name__)
 
-Pair = tuple[str, ...]
-
-CHUNK_PAIRS = 4000
 MAX_HELD_OUT_SHARE = 0.05
-SOURCE_KEY, TARGET_KEY, PAIR_KEY = range(3)
+MAX_SLIPPED_SHARE = 0.05  # of a corpus: less than this is dropped, and more is an error
 
 
-@dataclass(frozen=True)
-class Corpus:
-    files: tuple[TextFile, ...]  # the two sides, or one tab-separated file
-    columns: tuple[str, str] = ("1", "2")
-    weight: int = 1
-    back_translated: bool = False
+class Reason(IntEnum):
+    """Why a pair is dropped. Only `filter` gives the last four."""
+
+    EMPTY = auto()
+    TOO_LONG = auto()
+    UNTRANSLATED = auto()
+    SLIPPED = auto()
+    LOPSIDED = auto()
+    DUPLICATE = auto()
+    EXCLUDED = auto()
+    HELD_OUT_FOR_VALIDATION = auto()
+    IN_THE_VALIDATION_TEXT = auto()
+    WRONG_LANGUAGE = auto()
+    INCOMPLETE = auto()
+    UNRELATED = auto()
+    RANKED_LOW = auto()
 
     def __str__(self) -> str:
-        return " and ".join(map(str, self.files))
-
-    def chunks(self, settings: DataSettings) -> Iterator[list[Pair]]:
-        pairs = read_pairs(self.files, (settings.source, settings.target), self.columns)
-        chunk = list(islice(pairs, CHUNK_PAIRS))
-        if not chunk:
-            raise UserError(f"There is no text in {self}.")
-        check_sides(chunk, settings.source, settings.target, str(self))
-        while chunk:
-            yield chunk
-            chunk = list(islice(pairs, CHUNK_PAIRS))
+        return self.name.lower().replace("_", " ")
 
 
-@dataclass
-class Chunk:
-    """Cleaned pairs of one corpus, in a file."""
+class ValidText(NamedTuple):
+    """The pairs of one validation set."""
 
-    number: int
-    corpus: int
-    path: Path
-    dropped: Counter[str] = field(default_factory=Counter)
-    keys: np.ndarray = field(init=False)  # [pairs, 3]
-    keep: np.ndarray = field(init=False)  # [pairs]
-    checksum: str = ""
-
-    def pairs(self, chosen: np.ndarray) -> list[Pair]:
-        lines = self.path.read_bytes().decode().split("\n")
-        return [tuple(line.split("\t")) for line in compress(lines, chosen.tolist())]
+    name: str
+    languages: Pair
+    pairs: list[Pair]
 
 
-@dataclass
 class Selection:
-    chunks: list[Chunk]
-    valid: list[Pair]
-    dropped: Counter[str]
+    """All pairs of some corpora, each with the first reason that was found to drop it."""
+
+    def __init__(self, corpora: Sequence[Corpus], settings: DataSettings, scratch: Path) -> None:
+        """Read the corpora, and drop the pairs that are flawed in themselves."""
+        self.corpora, self.settings = corpora, settings
+        self.chunks = write_chunks(corpora, settings, scratch)
+        self.keys = np.concatenate([chunk.keys for chunk in self.chunks])
+        self.lengths = np.concatenate([chunk.lengths for chunk in self.chunks])
+        self.reasons = np.zeros(len(self.keys), np.uint8)
+        self.valid: list[ValidText] = []
+        # Each chunk's arrays become views of the whole, so that a pair is dropped from both.
+        self.spans: dict[int, slice] = {}  # by corpus
+        for chunk, span in self.chunk_spans():
+            chunk.keys, chunk.lengths = self.keys[span], self.lengths[span]
+            chunk.reasons = self.reasons[span]
+            self.spans[chunk.corpus] = slice(self.spans.get(chunk.corpus, span).start, span.stop)
+        self.repeated = np.ones(len(self.keys), dtype=bool)
+        self.repeated[np.unique(self.keys[:, PAIR_KEY], return_index=True)[1]] = False
+        self._drop_flawed()
+
+    def chunk_spans(self) -> Iterator[tuple[Chunk, slice]]:
+        """Yield each chunk with its place among all pairs."""
+        start = 0
+        for chunk in self.chunks:
+            yield chunk, slice(start, start := start + len(chunk.keys))
 
     @property
-    def pairs(self) -> int:
-        return sum(int(chunk.keep.sum()) for chunk in self.chunks)
+    def keep(self) -> np.ndarray:
+        """Marks the pairs that nothing has dropped so far."""
+        return self.reasons == 0
+
+    def drop(self, reason: Reason, unwanted: np.ndarray | bool, span: slice = slice(None)) -> None:
+        """Drop the marked pairs of a span, unless they have been dropped already."""
+        reasons = self.reasons[span]
+        reasons[(reasons == 0) & unwanted] = reason
+
+    def _drop_flawed(self) -> None:
+        settings = self.settings
+        self.drop(Reason.EMPTY, self.lengths.min(axis=1) == 0)
+        self.drop(Reason.TOO_LONG, self.lengths.max(axis=1) > longest_sentence(settings))
+        if settings.filter:
+            self.drop(Reason.UNTRANSLATED, self.keys[:, SOURCE_KEY] == self.keys[:, TARGET_KEY])
+        for corpus, span in zip(self.corpora, self.spans.values(), strict=True):
+            lengths = self.lengths[span]
+            for slip in _few_slips(corpus, lengths, MAX_SLIPPED_SHARE):
+                log.warning(f"{_describe(slip, corpus)} Those pairs are dropped.")
+                slipped = slice(span.start + slip.start, span.start + slip.stop)
+                self.drop(Reason.SLIPPED, True, slipped)
+            if settings.filter:
+                self.drop(Reason.LOPSIDED, lopsided(lengths, settings.max_length_ratio), span)
+        if settings.filter:
+            self.drop(Reason.DUPLICATE, self.repeated)
+
+    def having(self, sentences: Iterable[str]) -> np.ndarray:
+        """Mark the pairs that have one of these sentences, case and punctuation aside."""
+        keys = np.array([sentence_key(normalize(text)) for text in sentences], dtype=np.uint64)
+        return np.isin(self.keys[:, SOURCE_KEY], keys) | np.isin(self.keys[:, TARGET_KEY], keys)
+
+    def hold_out(self, languages: Pair) -> list[Pair]:
+        """Set real pairs aside as if at random, but by their text alone, whatever their order."""
+        eligible = self.keep & ~self.repeated
+        for corpus, span in zip(self.corpora, self.spans.values(), strict=True):
+            if corpus.back_translated or corpus.language_pair(self.settings) != languages:
+                eligible[span] = False
+        candidates = np.flatnonzero(eligible)
+        count = min(self.settings.held_out, max(1, int(MAX_HELD_OUT_SHARE * len(candidates))))
+        chosen = np.zeros(len(eligible), dtype=bool)
+        chosen[candidates[np.argsort(self.keys[candidates, PAIR_KEY])[:count]]] = True
+        self.drop(Reason.HELD_OUT_FOR_VALIDATION, chosen)
+        parts = [(chunk, chosen[span]) for chunk, span in self.chunk_spans() if chosen[span].any()]
+        return [pair for chunk, marks in parts for pair in chunk.pairs(marks)]
+
+    def dropped(self) -> dict[str, int]:
+        """Count the dropped pairs by reason."""
+        counts = {str(reason): int((self.reasons == reason).sum()) for reason in Reason}
+        return {reason: count for reason, count in sorted(counts.items()) if count}
+
+    def list_dropped(self, file: IO[bytes]) -> None:
+        """Write each dropped pair as a line of JSON, with its corpus, its number and the reason."""
+        for chunk, span in self.chunk_spans():
+            first = span.start - self.spans[chunk.corpus].start + 1
+            indices = np.flatnonzero(chunk.reasons).tolist()
+            for index, (source, target) in zip(indices, chunk.pairs(~chunk.keep), strict=True):
+                record = {
+                    "corpus": str(self.corpora[chunk.corpus]),
+                    "pair": first + index,
+                    "reason": str(Reason(chunk.reasons[index])),
+                    "source": source,
+                    "target": target,
+                }
+                line = json.dumps(record, ensure_ascii=False) + "\n"
+                file.write(line.encode(errors="backslashreplace"))
 
     def checksum(self) -> str:
-        digest = hashlib.sha256(repr(self.valid).encode())
+        """Return a checksum of the text and of what is chosen from it."""
+        digest = hashlib.sha256(repr([(v.languages, v.pairs) for v in self.valid]).encode())
         for chunk in self.chunks:
             digest.update(f"{chunk.corpus} {chunk.checksum}".encode() + chunk.keep.tobytes())
         return digest.hexdigest()
 
 
-def select_pairs(
-    corpora: Sequence[Corpus],
-    valid: Corpus | None,
-    exclude: Sequence[TextFile],
-    settings: DataSettings,
-    scratch: Path,
-) -> Selection:
+def select_pairs(inputs: Inputs, settings: DataSettings, scratch: Path) -> Selection:
+    """Choose the training pairs, none of which has a validation sentence or an excluded one."""
     # The small files come first, so that a mistake in one costs no waiting.
-    valid_pairs = [pair for chunk in valid.chunks(settings) for pair in chunk] if valid else []
-    excluded = _keys_of([sentence for file in exclude for sentence in _to_exclude(file)])
-    chunks = _clean_corpora(corpora, settings, scratch)
-    dropped = sum((chunk.dropped for chunk in chunks), Counter[str]())
-
-    sizes = [len(chunk.keys) for chunk in chunks]
-    keys = np.concatenate([chunk.keys for chunk in chunks])
-    keep = np.ones(len(keys), dtype=bool)
-    by_chunk = partial(np.split, indices_or_sections=np.cumsum(sizes)[:-1])
-    for chunk, its_keys, its_keep in zip(chunks, by_chunk(keys), by_chunk(keep), strict=True):
-        chunk.keys, chunk.keep = its_keys, its_keep  # views: they follow what is dropped below
-
-    def drop(reason: str, unwanted: np.ndarray) -> None:
-        dropped[reason] += int((keep & unwanted).sum())
-        keep[unwanted] = False
-
-    def either_side_in(sentences: np.ndarray) -> np.ndarray:
-        return np.isin(keys[:, SOURCE_KEY], sentences) | np.isin(keys[:, TARGET_KEY], sentences)
-
-    repeated = np.ones(len(keys), dtype=bool)
-    repeated[np.unique(keys[:, PAIR_KEY], return_index=True)[1]] = False
-    if settings.filter:
-        drop("duplicate", repeated)
-    drop("excluded", either_side_in(excluded))
-    if exclude and not dropped["excluded"]:
-        log.info(f"No training pair has a sentence of {', '.join(map(str, exclude))}.")
-    if valid is None:
-        real = np.repeat([not corpora[chunk.corpus].back_translated for chunk in chunks], sizes)
-        held_out = _lowest_keys(keys[:, PAIR_KEY], keep & real & ~repeated, settings.held_out)
-        drop("held out for validation", held_out)
-        for chunk, chosen in zip(chunks, by_chunk(held_out), strict=True):
-            valid_pairs += chunk.pairs(chosen) if chosen.any() else []
-    drop("in the validation text", either_side_in(_keys_of([s for p in valid_pairs for s in p])))
-    if not valid_pairs and keep.any():
+    valid = [read_valid(corpus, settings) for corpus in inputs.valid]
+    excluded = [(file, file.sentences(settings)) for file in inputs.exclude]
+    selection = Selection(inputs.train, settings, scratch)
+    for file, sentences in excluded:
+        if not (found := selection.having(sentences)).any():
+            log.info(f"No training pair has a sentence of {file}.")
+        selection.drop(Reason.EXCLUDED, found)
+    if not valid:
+        for languages in settings.language_pairs:
+            if pairs := selection.hold_out(languages):
+                valid.append(ValidText("held-out", languages, pairs))
+    if not valid and selection.keep.any():
         raise UserError("There are no real pairs to hold out for validation. Give --valid.")
-    return Selection(chunks, valid_pairs, +dropped)
+    sentences = {sentence for text in valid for pair in text.pairs for sentence in pair}
+    selection.drop(Reason.IN_THE_VALIDATION_TEXT, selection.having(sentences))
+    selection.valid = valid
+    return selection
 
 
-def _clean_corpora(corpora: Sequence[Corpus], settings: DataSettings, scratch: Path) -> list[Chunk]:
-    raw = ((n, pairs) for n, corpus in enumerate(corpora) for pairs in corpus.chunks(settings))
-    jobs = ((Chunk(i, n, scratch / f"chunk-{i}"), pairs) for i, (n, pairs) in enumerate(raw))
-    chunks = []
-    with Progress("Cleaning", "pairs") as progress:
-        for chunk in parallel_map(partial(_clean_chunk, settings), jobs):
-            chunks.append(chunk)
-            progress.advance(len(chunk.keys) + chunk.dropped.total())
-    return chunks
+def read_valid(corpus: Corpus, settings: DataSettings) -> ValidText:
+    """Read pairs to score a model on, as they are written."""
+    pairs = [pair for batch in checked_batches(corpus, settings) for pair in batch]
+    _few_slips(corpus, np.array([(len(s), len(t)) for s, t in pairs]), max_share=0)
+    name = Path(str(corpus.files[0])).name.partition(".")[0]
+    return ValidText(name, corpus.language_pair(settings), pairs)
 
 
-def _clean_chunk(settings: DataSettings, job: tuple[Chunk, list[Pair]]) -> Chunk:
-    chunk, pairs = job
-    lines, keys = [], []
-    for raw_source, raw_target in pairs:
-        source, target = normalize(raw_source), normalize(raw_target)
-        source_key, target_key = sentence_key(source), sentence_key(target)
-        if reason := flaw(source, target, source_key == target_key, settings):
-            chunk.dropped[reason] += 1
-        else:
-            lines.append(f"{source}\t{target}")
-            keys.append((source_key, target_key, fingerprint(lines[-1])))
-    text = "\n".join(lines).encode()
-    chunk.path.write_bytes(text)
-    chunk.checksum = hashlib.sha256(text).hexdigest()
-    chunk.keys = np.array(keys, dtype=np.uint64).reshape(-1, 3)
-    return chunk
+def _few_slips(corpus: Corpus, lengths: np.ndarray, max_share: float) -> list[Slip]:
+    slips = find_slips(lengths)
+    share = sum(slip.stop - slip.start for slip in slips) / len(lengths)
+    if share > max_share:
+        raise UserError(
+            f"{_describe(slips[0], corpus)} In all, {min(1, share):.0%} of the pairs are "
+            "misaligned. Look there for a line that one side lacks, or has cut in two."
+        )
+    return slips
 
 
-def _to_exclude(file: TextFile) -> set[str]:
-    """Return a file's lines, and their cells in case it is a table."""
-    if file.path and ".csv" in map(str.lower, file.path.suffixes):
-        raise UserError(f"--exclude cannot read {file}. Save it with tabs between the columns.")
-    sentences = {part for line in file.lines() for part in (line, *line.split("\t"))}
-    if not any(map(str.strip, sentences)):
-        raise UserError(f"There is no text in {file}, so it would exclude nothing.")
-    return sentences
-
-
-def _keys_of(sentences: list[str]) -> np.ndarray:
-    return np.array([sentence_key(normalize(text)) for text in sentences], dtype=np.uint64)
-
-
-def _lowest_keys(keys: np.ndarray, eligible: np.ndarray, most: int) -> np.ndarray:
-    """Choose pairs as if at random, but by their text alone and whatever their order."""
-    candidates = np.flatnonzero(eligible)
-    count = min(most, max(1, int(MAX_HELD_OUT_SHARE * len(candidates))))
-    chosen = np.zeros(len(keys), dtype=bool)
-    chosen[candidates[np.argsort(keys[candidates])[:count]]] = True
-    return chosen
+def _describe(slip: Slip, corpus: Corpus) -> str:
+    return (
+        f"The sides of {corpus} slip near line {slip.start + 1:,}: from there to about line "
+        f"{slip.stop:,}, each source's translation seems to stand {abs(slip.shift)} line(s) "
+        f"{'below' if slip.shift > 0 else 'above'} it."
+    )

@@ -1,6 +1,7 @@
 """Packing pairs into rows of the context length, so that almost nothing is padding."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -8,7 +9,14 @@ from bgnmt.text.tokenizers import BOS, EOS, PAD, SEP
 
 
 def join_pair(source: list[int], target: list[int]) -> list[int]:
+    """Return the sequence that a model reads."""
     return [BOS, *source, SEP, *target, EOS]
+
+
+def split_pairs(tokens: np.ndarray) -> list[np.ndarray]:
+    """Cut joined pairs that follow one another apart again."""
+    starts = np.flatnonzero(tokens == BOS).tolist()
+    return [tokens[start:stop] for start, stop in pairwise([*starts, len(tokens)])]
 
 
 def pack(lengths: Sequence[int], context: int, multiple: int = 1) -> list[list[int]]:

@@ -1,7 +1,8 @@
 """The training data as one endless sequence of rows, any part of which can be read directly.
 
-An epoch is a seeded order of the shards, and of the blocks within each. Update N takes the Nth run
-of rows, so the step number is all the state there is, whatever the number of ranks.
+An epoch is one copy of the data, in a seeded order of its shards and of the blocks within each.
+Update N takes the Nth run of rows, so the step number is all the state there is, whatever the
+number of ranks.
 """
 
 import math
@@ -33,10 +34,16 @@ class Split:
 
 
 class Stream:
+    """The rows of prepared data, in the order that a seed gives them."""
+
     def __init__(self, data: Prepared, seed: int) -> None:
         self.data, self.seed = data, seed
         self.context = data.recipe.data.context
         self.shard_blocks = np.array([shard.blocks for shard in data.manifest.shards])
+        self.copy_shards = np.split(
+            np.arange(len(self.shard_blocks)), np.cumsum(data.manifest.copies)[:-1]
+        )
+        self.copy_starts = np.cumsum([0, *(self.shard_blocks[s].sum() for s in self.copy_shards)])
 
     def micro_batches(self, update: int, split: Split, rank: int) -> np.ndarray:
         """Return a rank's share of an update (counted from 0), evened out with empty rows."""
@@ -49,6 +56,7 @@ class Stream:
         return rows.reshape(split.accumulation, split.micro_rows, self.context)
 
     def rows(self, start: int, stop: int) -> np.ndarray:
+        """Return a run of the stream's rows."""
         block, end = start // BLOCK_ROWS, math.ceil(stop / BLOCK_ROWS)
         parts = []
         while block < end:
@@ -60,8 +68,11 @@ class Stream:
 
     def _locate(self, block: int) -> tuple[int, np.ndarray]:
         """Return the shard of a block of the stream, and that shard's blocks from there on."""
-        epoch, offset = divmod(block, int(self.shard_blocks.sum()))
-        order = _permutation(len(self.shard_blocks), self.seed, epoch, 0)
+        cycle, offset = divmod(block, int(self.copy_starts[-1]))
+        copy = int(np.searchsorted(self.copy_starts, offset, side="right")) - 1
+        epoch, offset = cycle * len(self.copy_shards) + copy, offset - self.copy_starts[copy]
+        shards = self.copy_shards[copy]
+        order = shards[_permutation(len(shards), self.seed, epoch, 0)]
         ends = np.cumsum(self.shard_blocks[order])
         place = np.searchsorted(ends, offset, side="right")
         shard = int(order[place])

@@ -5,8 +5,6 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from bgnmt.recipe import DataSettings
-
 # Control characters, soft hyphens, zero-width spaces, direction marks and byte order marks.
 # The zero-width joiners stay: emoji and some scripts are spelt with them.
 INVISIBLE = "\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff"
@@ -76,21 +74,3 @@ def without_speaker_note(source: str, target: str) -> str:
         if not in_source:
             return target[note.end() :]
     return target
-
-
-LOPSIDED_SLACK = 10
-MAX_CHARACTERS_PER_TOKEN = 32
-
-
-def flaw(source: str, target: str, same_key: bool, settings: DataSettings) -> str | None:
-    """Return the reason to drop a normalised pair, if there is one."""
-    shorter, longer = sorted((len(source), len(target)))
-    if not shorter:
-        return "empty"
-    if longer > MAX_CHARACTERS_PER_TOKEN * settings.context:
-        return "too long"
-    if settings.filter and same_key:
-        return "untranslated"
-    if settings.filter and longer > settings.max_length_ratio * shorter + LOPSIDED_SLACK:
-        return "lopsided"
-    return None

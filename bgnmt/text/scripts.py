@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 MIN_SCRIPT_SHARE = 0.05  # of a text's characters, for the text to count as being in that script
 MIN_CHARACTERS = 200  # less text than this is not judged
+MIN_BYTES_TO_REFUSE = 1500  # for the language alone
 
 # Where CLDR's codes, or the first words of the letters' Unicode names, are not a script's name.
 _ALIASES = {
@@ -108,6 +109,17 @@ def check_sides(
             log.warning(problem)
             return False
     return True
+
+
+def check_languages(pairs: Sequence[Sequence[str]], source: str, target: str, name: str) -> None:
+    """Stop if a side is clearly in another language than its own, though in the same alphabet."""
+    for side, (setting, language) in enumerate([("source", source), ("target", target)]):
+        guess = identify(excerpt([pair[side] for pair in pairs]), MIN_BYTES_TO_REFUSE)
+        if is_language(guess, language) is False:
+            raise UserError(
+                f"The {language} side of {name} is in the language {guess}. Check the files, or "
+                f"prepare with --set data.{setting}={guess}."
+            )
 
 
 def _lacks(lines: Sequence[str], script: str | None) -> bool:
