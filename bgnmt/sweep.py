@@ -2,14 +2,16 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean, stdev
 
 from bgnmt import storage
-from bgnmt.corpora.inputs import Inputs
+from bgnmt.corpora.inputs import Corpus, Inputs
+from bgnmt.corpora.selection import read_valid
 from bgnmt.data.prepare import prepare
 from bgnmt.errors import UserError
-from bgnmt.evaluation.metrics import Lines, corpus_scores
+from bgnmt.evaluation.metrics import corpus_scores
 from bgnmt.evaluation.models import assess
 from bgnmt.model.folder import ModelFolder
 from bgnmt.recipe import Recipe, Settings, flatten, load_settings, overlay, read_toml
@@ -28,10 +30,14 @@ PLAN = "sweep.json"
 
 
 class Variants(storage.Record):
+    """Every setting of each variant."""
+
     settings: dict[str, Settings]  # by name, in the file's order
 
 
 class Result(storage.Record):
+    """The scores of one run."""
+
     parameters: int
     perplexity: float | None = None
     sequence_perplexity: float | None = None
@@ -49,8 +55,10 @@ def read_variants(name: str, changes: Settings) -> Variants:
     """Read a sweep file, or a shipped one by name. `changes` apply to every variant."""
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
     path = shipped.get(name, Path(name))
-    if not path.is_file():
+    if not path.exists():
         raise UserError(f"There is no sweep file {name}. Shipped are: {', '.join(shipped)}.")
+    if not path.is_file():
+        raise UserError(f"{name} must be an ordinary file, which a resumed sweep can read again.")
     shared = read_toml(path)
     variants = shared.pop("variants", None)
     if not variants or not isinstance(variants, dict):
@@ -85,19 +93,30 @@ def open_folder(out: Path, name: str, changes: Settings) -> Variants:
 
 @dataclass
 class Sweep:
+    """The variants of one sweep, each trained with `seeds` consecutive seeds."""
+
     out: Path
     variants: Variants
-    texts: Inputs
-    test: tuple[Lines, Lines]
+    inputs: Inputs
+    test: Corpus
+    seeds: int
     deepspeed_config: str | None
     device: str | None
 
     def __post_init__(self) -> None:
-        text = fingerprint(repr((self.texts.identity(), self.test)))
-        self.inputs = {
-            name: fingerprint(repr((text, settings)))
-            for name, settings in self.variants.settings.items()
+        self.inputs = replace(self.inputs, exclude=[*self.inputs.exclude, *self.test.by_file()])
+        for path in self.inputs.paths():
+            if path is None or (path.exists() and not path.is_file()):
+                raise UserError(
+                    f"A sweep reads its text again for each variant, so {path or 'standard input'} "
+                    "must be an ordinary file."
+                )
+        settings = self.variants.settings
+        self.test_pairs = {  # by variant, since its languages choose a table's columns
+            name: read_valid(self.test, Recipe.resolve(settings[name]).data) for name in settings
         }
+        text = self.inputs.identity()
+        self.fingerprints = {name: fingerprint(repr((text, settings[name]))) for name in settings}
 
     def run(self, only: int | None, stop: StopRequest) -> tuple[bool, list[str]]:
         """Run all variants, or the `only`th. Return whether a signal came, and which failed."""
@@ -117,39 +136,44 @@ class Sweep:
                 failed.append(name)
         return False, failed
 
+    def _folders(self, name: str) -> list[Path]:
+        """Return the folder for each seed of a variant."""
+        first = self.out / name
+        return [first, *(first / f"repeat-{n}" for n in range(2, self.seeds + 1))]
+
     def _run_variant(self, name: str, stop: StopRequest) -> bool:
         """Do whatever is still to do for one variant. Return whether a signal cut that short."""
-        folder, settings = self.out / name, self.variants.settings[name]
+        data, settings = self.out / name / "data", self.variants.settings[name]
         log.info(f"Variant {name}")
-        prepare(self.texts, folder / "data", name, settings, {})
-        # The settings go in as changes too, so that an edited variant is refused, not resumed.
-        request = Request(
-            data=folder / "data",
-            run=folder / "run",
-            changes=settings,
-            deepspeed_config=self.deepspeed_config,
-            device=self.device,
-        )
-        if stop.made or job.train(request, stop):
-            return True
-
-        stored = self._results().get(name)
-        if not stored or stored.model_files != ModelFolder(folder / "run").config.files:
-            self._score(name).write(folder / RESULT)
+        settings = prepare(self.inputs, data, name, settings, {}).settings
+        for seed, folder in enumerate(self._folders(name), start=settings["train.seed"]):
+            # The settings go in as changes too, so that an edited variant is refused, not resumed.
+            request = Request(
+                data=data,
+                run=folder / "run",
+                changes=settings | {"train.seed": seed},
+                deepspeed_config=self.deepspeed_config,
+                device=self.device,
+            )
+            if stop.made or job.train(request, stop):
+                return True
+            stored = self._result(name, folder)
+            if not stored or stored.model_files != ModelFolder(folder / "run").config.files:
+                self._score(name, folder).write(folder / RESULT)
         return False
 
-    def _score(self, name: str) -> Result:
-        folder = self.out / name
+    def _score(self, name: str, folder: Path) -> Result:
         translator = Translator.load(folder / "run", device=self.device)
-        translations, measures = assess(translator, *self.test)
+        sources, references = map(list, zip(*self.test_pairs[name].pairs, strict=True))
+        translations, measures = assess(translator, sources, references)
         (folder / "translations.txt").write_bytes("".join(f"{t}\n" for t in translations).encode())
-        model = translator.folders[0].config
-        measures.update(corpus_scores(translations, [self.test[1]], confidence=True))
+        model, language = translator.folders[0].config, translator.recipe.data.target
+        measures.update(corpus_scores(translations, [references], True, language))
         return Result(
             **measures,
             parameters=model.parameters,
             minutes=Run(folder / "run").state().seconds / 60,
-            inputs=self.inputs[name],
+            inputs=self.fingerprints[name],
             model_files=model.files,
         )
 
@@ -157,56 +181,73 @@ class Sweep:
         """Write the table and the plot of the variants that are done, and return the table."""
         while True:
             results = self._results()
-            table = _table(
-                results, [name for name in self.variants.settings if name not in results]
-            )
+            unfinished = [name for name in self.variants.settings if name not in results]
+            table = _table(results, unfinished, self.seeds)
             with storage.whole_file(self.out / "results.md") as draft:
                 draft.write_text(table + "\n", encoding="utf-8")
             if results:
                 with storage.whole_file(self.out / "results.png") as draft:
-                    _plot(results, draft)
+                    _plot(results, self.seeds, draft)
             if self._results() == results:  # or another job of the array finished meanwhile
                 return table
 
-    def _results(self) -> dict[str, Result]:
-        paths = {name: self.out / name / RESULT for name in self.variants.settings}
-        stored = {name: Result.read(path) for name, path in paths.items() if path.exists()}
-        return {name: r for name, r in stored.items() if r.inputs == self.inputs[name]}
+    def _result(self, name: str, folder: Path) -> Result | None:
+        result = Result.read(folder / RESULT) if (folder / RESULT).exists() else None
+        return result if result and result.inputs == self.fingerprints[name] else None
+
+    def _results(self) -> dict[str, list[Result]]:
+        """Return a result for each seed, of the variants that have them all."""
+        results = {}
+        for name in self.variants.settings:
+            found = [result for f in self._folders(name) if (result := self._result(name, f))]
+            if len(found) == self.seeds:
+                results[name] = found
+        return results
 
 
-def _table(results: dict[str, Result], unfinished: list[str]) -> str:
-    def number(value: float | None, digits: int = 2) -> str:
-        return "" if value is None else f"{value:.{digits}f}"
+def _bleu(runs: list[Result]) -> tuple[float, float]:
+    """Return the mean BLEU, and the uncertainty that `_uncertainty` names."""
+    scores = [run.bleu for run in runs]
+    return fmean(scores), stdev(scores) if len(runs) > 1 else runs[0].bleu_confidence
+
+
+def _uncertainty(seeds: int) -> str:
+    if seeds > 1:
+        return f"BLEU: the mean of {seeds} seeds, with their standard deviation"
+    return "BLEU with its 95% confidence interval"
+
+
+def _table(results: dict[str, list[Result]], unfinished: list[str], seeds: int) -> str:
+    def mean(runs: list[Result], field: str, digits: int = 2) -> str:
+        values = [getattr(run, field) for run in runs]
+        return "" if None in values else f"{fmean(values):.{digits}f}"
 
     lines = [
         "| Variant | Parameters | Perplexity | With source | Bits/char | BLEU | chrF | Minutes |",
         "|---|--:|--:|--:|--:|--:|--:|--:|",
     ]
-    lines += [
-        f"| `{name}` | {r.parameters / 1e6:.2f}M | {number(r.perplexity)} | "
-        f"{number(r.sequence_perplexity)} | {number(r.bits_per_character, 3)} | "
-        f"{r.bleu:.2f} ± {r.bleu_confidence:.2f} | {r.chrf:.2f} | {r.minutes:.1f} |"
-        for name, r in results.items()
-    ]
-    for signature in {result.signature for result in results.values()}:
-        lines += ["", f"BLEU with its 95% confidence interval: `{signature}`"]
+    for name, runs in results.items():
+        bleu, spread = _bleu(runs)
+        lines.append(
+            f"| `{name}` | {runs[0].parameters / 1e6:.2f}M | {mean(runs, 'perplexity')} | "
+            f"{mean(runs, 'sequence_perplexity')} | {mean(runs, 'bits_per_character', 3)} | "
+            f"{bleu:.2f} ± {spread:.2f} | {mean(runs, 'chrf')} | {mean(runs, 'minutes', 1)} |"
+        )
+    for signature in {runs[0].signature for runs in results.values()}:
+        lines += ["", f"{_uncertainty(seeds)}: `{signature}`"]
     if unfinished:
         lines += ["", f"Not finished: {', '.join(f'`{name}`' for name in unfinished)}"]
     return "\n".join(lines)
 
 
-def _plot(results: dict[str, Result], path: Path) -> None:
+def _plot(results: dict[str, list[Result]], seeds: int, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 1.2 + 0.4 * len(results)), layout="constrained")
     axes = figure.subplots()
-    axes.errorbar(
-        [result.bleu for result in results.values()],
-        [f"{name} ({result.parameters / 1e6:.1f}M)" for name, result in results.items()],
-        xerr=[result.bleu_confidence for result in results.values()],
-        fmt="o",
-        capsize=3,
-    )
-    axes.set(xlabel="BLEU, with its 95% confidence interval", ylim=(len(results) - 0.5, -0.5))
+    means, spreads = zip(*map(_bleu, results.values()), strict=True)
+    names = [f"{name} ({runs[0].parameters / 1e6:.1f}M)" for name, runs in results.items()]
+    axes.errorbar(means, names, xerr=spreads, fmt="o", capsize=3)
+    axes.set(xlabel=_uncertainty(seeds), ylim=(len(results) - 0.5, -0.5))
     axes.grid(axis="x", alpha=0.3)
     figure.savefig(path, format="png", dpi=150)

@@ -42,24 +42,32 @@ def zipped(files):
 
 @contextmanager
 def serve():
-    """Yield the server. Its `files` can be changed, and `missing` bytes are never sent."""
+    """Yield the server. Its `files` can be changed, and `faults` spoil the next replies.
+
+    A fault is a status to answer with, or the share of the reply to send before hanging up.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            if self.path not in server.files:
-                self.send_error(404)
+            fault = server.faults.pop(0) if server.faults else 1
+            content = server.files.get(self.path)
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
+            if fault > 1 or content is None or start >= len(content):
+                self.send_error(fault if fault > 1 else 416 if content else 404)
                 return
-            content = server.files[self.path]
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(content)))
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", str(len(content) - start))
             self.end_headers()
-            self.wfile.write(content[: len(content) - server.missing])
+            sent = content[start:][: int(fault * (len(content) - start))]
+            server.sent += len(sent)
+            self.wfile.write(sent)
 
         def log_message(self, *arguments):
             pass
 
     server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.url, server.missing = f"http://127.0.0.1:{server.server_port}", 0
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    server.faults, server.ranges, server.sent = [], True, 0
     server.files = {
         EUROPARL: tgz(sides("europarl-v7.bg-en", 0, 4000)),
         SETIMES: zipped(sides("SETIMES.bg-en", 4000, 5000) | {"SETIMES.bg-en.ids": b"ids"}),

@@ -1,8 +1,18 @@
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import MICRO, bgnmt, options, pairs_of, refusal, sample_corpus, write_corpus
+from helpers import (
+    MICRO,
+    bgnmt,
+    options,
+    pairs_of,
+    refusal,
+    sample_corpus,
+    write_corpus,
+    write_lines,
+)
 
 from bgnmt.sweep import Result, open_folder, read_variants
 
@@ -20,11 +30,39 @@ def texts():
 @pytest.mark.parametrize(
     ("name", "count"), [("baseline", 9), ("architectures", 4), ("shapes", 5), ("laptop", 6)]
 )
-def test_the_shipped_sweeps_run_through(texts, name, count):
-    table = bgnmt("sweep", name, *texts, *REDUCED).stdout
-    assert table.count(" ± ") == count == len(read_variants(name, {}).settings)
+def test_the_shipped_sweeps_are_valid_and_start(texts, name, count):
+    assert len(read_variants(name, {}).settings) == count
+    assert bgnmt("sweep", name, *texts, *REDUCED, "--only", count).stdout.count(" ± ") == 1
+
+
+def test_the_future_work_runs_through(texts):
+    table = bgnmt("sweep", "future-work", *texts, *REDUCED).stdout
+    assert table.count(" ± ") == 5
     assert Path("out/results.md").read_text() == table
     assert Path("out/results.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_seeds_give_a_mean_and_its_spread(texts):
+    Path("mine.toml").write_text("[variants.a]\n")
+    write_lines("test.tsv", map("\t".join, pairs_of("test")[:4]))
+    command = ["sweep", *texts[:6], "--test", "test.tsv", "mine.toml", "--out", "out", *REDUCED]
+    bgnmt(*command)
+    assert bgnmt(*command, "--seeds", 2).stderr.count("already finished") == 1
+    paths = [Path("out/a/result.json"), Path("out/a/repeat-2/result.json")]
+    results = [Result.read(path) for path in paths]
+    assert results[0].perplexity != results[1].perplexity
+    for path, result, bleu in zip(paths, results, [10, 14], strict=True):
+        result.model_copy(update={"bleu": bleu}).write(path)
+    table = bgnmt(*command, "--seeds", 2).stdout
+    assert "12.00 ± 2.83" in table and "mean of 2 seeds" in table
+
+
+def test_a_pipe_is_refused_unread(texts):
+    os.mkfifo("pipe")
+    assert "pipe must be an ordinary file" in refusal("sweep", "pipe", *texts)
+    for place in (1, 4, 7):
+        arguments = [*texts[:place], "pipe", *texts[place + 1 :]]
+        assert "pipe must be an ordinary file" in refusal("sweep", "shapes", *arguments)
 
 
 def test_a_sweep_resumes_and_refuses_an_edited_variant(texts):

@@ -23,7 +23,7 @@ from bgnmt.cli.common import (
 from bgnmt.errors import UserError
 
 if TYPE_CHECKING:
-    from bgnmt.corpora.inputs import Inputs
+    from bgnmt.corpora.inputs import Corpus, Inputs
 
 
 class PairsOption(click.Option):
@@ -90,6 +90,14 @@ corpus_options = options(
         metavar="FILE",
         help="A corpus in one file: TMX, JSON Lines, Parquet, CSV, TSV, xlsx or an OPUS zip.",
     ),
+    click.option(
+        "--languages",
+        nargs=3,
+        multiple=True,
+        type=(PATH, str, str),
+        metavar="FILE SRC TGT",
+        help="The languages of the corpus that has this file, for a model of several pairs.",
+    ),
     columns_option,
     encoding_option,
 )
@@ -110,14 +118,6 @@ text_options = options(
         help="Show the corpus that has this file N times in each epoch, as in 3 or 0.25.",
     ),
     click.option(
-        "--languages",
-        nargs=3,
-        multiple=True,
-        type=(PATH, str, str),
-        metavar="FILE SRC TGT",
-        help="The languages of the corpus that has this file, for a model of several pairs.",
-    ),
-    click.option(
         "--valid",
         cls=PairsOption,
         multiple=True,
@@ -136,35 +136,41 @@ dropped_option = click.option(
 )
 
 
+def gather_corpus(
+    paths: Sequence[Path], given: dict[str, Any], back_translated: bool = False
+) -> "Corpus":
+    """Return the corpus of one or two files, with all that other options say about it."""
+    from bgnmt.corpora.inputs import Corpus
+
+    files = tuple(text_file(path, given["encodings"]) for path in dict.fromkeys(paths))
+    (weight,) = _said_about(paths, given.get("weight", ())) or (1,)
+    columns = given["columns"] if len(files) == 1 else None
+    return Corpus(files, columns, _said_about(paths, given["languages"]), weight, back_translated)
+
+
 def gather_inputs(given: dict[str, Any]) -> "Inputs":
     """Turn the values of `text_options`, or of `corpus_options`, into what `prepare` takes."""
-    from bgnmt.corpora.inputs import Corpus, Inputs
-
-    def corpus(paths: Sequence[Path], back_translated: bool = False) -> Corpus:
-        files = tuple(text_file(path, given["encodings"]) for path in dict.fromkeys(paths))
-        (weight,) = _said_about(paths, given.get("weight", ())) or (1,)
-        languages = _said_about(paths, given.get("languages", ()))
-        columns = given["columns"] if len(files) == 1 else None
-        return Corpus(files, columns, languages, weight, back_translated)
+    from bgnmt.corpora.inputs import Inputs
 
     for source, target in given["train"]:
         if source == target:
             raise UserError(f"{source} is given as both sides. If it has both, use --corpus.")
-    train = [corpus(pair) for pair in given["train"]] + [corpus([f]) for f in given["corpus"]]
-    train += [corpus(pair, back_translated=True) for pair in given.get("back_translated", ())]
+    real = [*given["train"], *([path] for path in given["corpus"])]
+    train = [gather_corpus(paths, given) for paths in real]
+    train += [gather_corpus(paths, given, True) for paths in given.get("back_translated", ())]
     if not train:
         raise UserError("Give a corpus, with --train SRC TGT or --corpus FILE.")
-    valid = [corpus(pair) for pair in given.get("valid", ())]
-    exclude = [corpus([path]) for path in given.get("exclude", ())]
+    valid = [gather_corpus(paths, given) for paths in given.get("valid", ())]
+    exclude = [gather_corpus([path], given) for path in given.get("exclude", ())]
+    inputs = Inputs(train, valid, exclude, given.get("tokenizer_from"))
 
-    for option, corpora in [("weight", train), ("languages", train + valid + exclude)]:
-        known = {file.path.resolve() for each in corpora for file in each.files if file.path}
+    for option, files in [("weight", Inputs(train).paths()), ("languages", inputs.paths())]:
         for path, *_ in given.get(option, ()):
-            if path.resolve() not in known:
+            if path.resolve() not in [file.resolve() for file in files if file]:
                 raise UserError(f"--{option} names {path}, which is not one of the training files.")
-    if not any(each.columns for each in train + valid + exclude):
+    if all(len(c.files) == 2 for c in train + valid) and not (exclude or given.get("test")):
         refuse_options("without a corpus in one file", "columns")
-    return Inputs(train, valid, exclude, given.get("tokenizer_from"))
+    return inputs
 
 
 def _said_about(paths: Sequence[Path], statements: Sequence[tuple[Any, ...]]) -> Any:
@@ -174,12 +180,6 @@ def _said_about(paths: Sequence[Path], statements: Sequence[tuple[Any, ...]]) ->
     if len(values) > 1:
         raise UserError(f"The corpus of {paths[0]} is given two weights, or two language pairs.")
     return values.pop() if values else None
-
-
-def input_paths(inputs: "Inputs") -> list[Path | None]:
-    """Return the files that an output must not replace."""
-    corpora = [*inputs.train, *inputs.valid, *inputs.exclude]
-    return [file.path for corpus in corpora for file in corpus.files]
 
 
 @click.command(cls=TextCommand)
@@ -219,7 +219,7 @@ def prepare(
     name, settings, changes = layers_for_prepare(
         read_recipe(recipe) if recipe else None, inherited, parse_assignments(assignments)
     )
-    with output(dropped, input_paths(inputs)) if dropped else nullcontext() as listing:
+    with output(dropped, inputs.paths()) if dropped else nullcontext() as listing:
         manifest = prepare(inputs, out, name, settings, changes, tokenizer, overwrite, listing)
     print_table(describe_data(out, manifest))
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from bgnmt.cli.common import PATH, POSITIVE, read_columns, set_option
-from bgnmt.cli.data import TextCommand, gather_inputs, text_options
+from bgnmt.cli.common import PATH, POSITIVE, set_option
+from bgnmt.cli.data import PairsOption, TextCommand, gather_corpus, gather_inputs, text_options
 from bgnmt.cli.training import hardware_options, status_when_stopped
 from bgnmt.errors import UserError
 from bgnmt.training.signals import catch_stop_signals
@@ -19,21 +19,26 @@ from bgnmt.training.signals import catch_stop_signals
 @text_options
 @click.option(
     "--test",
-    nargs=2,
-    type=PATH,
+    cls=PairsOption,
     required=True,
-    metavar="SRC TGT",
     help="The pairs to score on. They are kept out of training.",
 )
 @click.option("--out", type=PATH, help="[default: runs/sweep-FILE]")
 @click.option("--only", type=POSITIVE, metavar="N", help="Run the Nth variant alone.")
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, 1000),
+    default=1,
+    metavar="N",
+    help="Train each variant N times, and report the mean and the spread.",
+)
 @set_option
 @hardware_options
 def sweep(
     file: str,
-    test: tuple[Path, Path],
     out: Path | None,
     only: int | None,
+    seeds: int,
     assignments: tuple[str, ...],
     deepspeed_config: str | None,
     device: str | None,
@@ -41,7 +46,8 @@ def sweep(
 ) -> None:
     """Prepare, train and score variants of a recipe, and tabulate them.
 
-    FILE is a TOML file of variants, or baseline, architectures, shapes or laptop. It resumes.
+    FILE is a TOML file of variants, or baseline, architectures, shapes, laptop or future-work.
+    The same command resumes.
     """
     if int(os.environ.get("WORLD_SIZE", os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
         raise UserError("A sweep runs on one rank. For more GPUs, see slurm/sweep.sh, or --only.")
@@ -51,11 +57,10 @@ def sweep(
         from bgnmt.sweep import Sweep, open_folder
 
         reuse_freed_memory()
-        sources, references = read_columns(test, given["encodings"])
-        texts = gather_inputs(given | {"exclude": given["exclude"] + test})
+        inputs, test = gather_inputs(given), gather_corpus(given["test"], given)
         out = out or Path(f"runs/sweep-{Path(file).stem}")
         variants = open_folder(out, file, parse_assignments(assignments))
-        sweep = Sweep(out, variants, texts, (sources, references), deepspeed_config, device)
+        sweep = Sweep(out, variants, inputs, test, seeds, deepspeed_config, device)
         stopped, failed = sweep.run(only, stop)
         click.echo(sweep.write_summary())
         if stopped:

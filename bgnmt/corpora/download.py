@@ -3,23 +3,31 @@
 import gzip
 import http.client
 import io
+import logging
 import re
 import shutil
 import tarfile
-import urllib.request
-import zipfile
+import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from typing import Any, NamedTuple
+from urllib.request import Request, urlopen
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from bgnmt import storage
+from bgnmt.corpora.formats import is_hidden
 from bgnmt.errors import UserError
 from bgnmt.progress import Progress
+
+log = logging.getLogger(__name__)
 
 EUROPARL = "https://www.statmt.org"
 OPUS = "https://object.pouta.csc.fi"
 TIMEOUT_SECONDS = 60
+RETRY_PAUSES = (1, 2, 4, 8, 16)  # seconds
 
 CREDIT = "CREDIT.txt"
 EUROPARL_CREDIT = (
@@ -39,6 +47,8 @@ KNOWN = {
 
 
 class Source(NamedTuple):
+    """Where a corpus is, and whose."""
+
     name: str  # of the folder that it goes to
     url: str
     credit: str
@@ -49,7 +59,8 @@ def find_source(name: str, languages: tuple[str, str], mirror: str | None = None
     if name.lower() == "europarl":
         if "en" not in languages:
             raise UserError("Europarl v7 pairs each language with en. Try Europarl:v8, from OPUS.")
-        other = languages[languages[0] == "en"]
+        source, target = languages
+        other = target if source == "en" else source
         return Source(
             "europarl", f"{mirror or EUROPARL}/europarl/v7/{other}-en.tgz", EUROPARL_CREDIT
         )
@@ -68,72 +79,102 @@ def find_source(name: str, languages: tuple[str, str], mirror: str | None = None
 
 
 def download(source: Source, languages: tuple[str, str], out: Path) -> list[Path]:
-    """Put the two sides in `out/NAME/train.LANGUAGE`, unless they are there, and return them."""
+    """Put the two sides in `out/NAME/train.LANGUAGE`, unless they are there, and return them.
+
+    An unfinished archive stays beside that folder, and the next call goes on with it.
+    """
     folder = out / source.name
     sides = [folder / f"train.{language}" for language in languages]
     if all(path.is_file() for path in [*sides, folder / CREDIT]):
         return sides
     storage.check_replaceable(folder)
-    with storage.scratch_folder(folder) as scratch, storage.whole_folder(folder) as draft:
-        _fetch(source, scratch / "archive")
+    archive = out / f".{source.name}.{zlib.crc32(source.url.encode()):08x}.partial"
+    with storage.whole_folder(folder) as draft:
+        _fetch(source, archive)
         try:
-            _unpack(scratch / "archive", languages, draft)
-        except (
-            tarfile.TarError,
-            zipfile.BadZipFile,
-            gzip.BadGzipFile,
-            zlib.error,
-            EOFError,
-        ) as error:
-            raise UserError(f"{source.url} is not a whole archive: {error}.") from None
-        if missing := [path.suffix for path in sides if not (draft / path.name).exists()]:
-            raise UserError(f"{source.url} holds no file that ends in {missing[0]}.")
+            _unpack(archive, [path.name for path in sides], draft)
+        # The archive's own checksums also show if it changed on the server between two tries.
+        except (tarfile.TarError, BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+            archive.unlink()
+            raise UserError(f"{source.url} is not a whole archive: {error}. Try again.") from None
+        except (ValueError, RuntimeError) as error:  # the latter, as for Deflate64 or a password
+            archive.unlink()
+            raise UserError(f"Cannot use {source.url}: {error}.") from None
         (draft / CREDIT).write_text(f"{source.credit}\n{source.url}\n", encoding="utf-8")
+    archive.unlink()
     return sides
 
 
 def _fetch(source: Source, path: Path) -> None:
-    try:
-        with (
-            urllib.request.urlopen(source.url, timeout=TIMEOUT_SECONDS) as reply,
-            path.open("wb") as file,
-        ):
-            size = reply.length
-            with Progress(f"Downloading {source.name}", "kB", size and size // 1000) as progress:
-                while block := reply.read(256_000):
-                    file.write(block)
-                    progress.advance(len(block) // 1000)
-            if size is not None and file.tell() != size:
-                raise OSError(f"the connection closed after {file.tell()} of {size} bytes")
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        hint = (
-            "Check the name and the version." if getattr(error, "code", 0) == 404 else "Try again."
-        )
-        raise UserError(f"Cannot download {source.url}: {error}. {hint}") from None
+    """Try again for as long as that brings more of the file, and a few times when it does not."""
+    pauses, most = iter(RETRY_PAUSES), _size(path)
+    while True:
+        try:
+            return _fetch_rest(source, path)
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            status = getattr(error, "code", 0)
+            if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and most:  # we have it all
+                return None
+            if _size(path) > most:
+                pauses, most = iter(RETRY_PAUSES), _size(path)
+            is_final = 400 <= status < 500 and status not in (408, 429)
+            if is_final or isinstance(error, ValueError) or (pause := next(pauses, None)) is None:
+                hint = "Check the name and the version." if status == 404 else "Try again later."
+                kept = f" The same command goes on from {path}." if _size(path) else ""
+                raise UserError(f"Cannot download {source.url}: {error}. {hint}{kept}") from None
+            log.warning(f"Downloading {source.name}: {error}. Trying again in {pause} s.")
+            time.sleep(pause)
 
 
-def _unpack(archive: Path, languages: tuple[str, str], folder: Path) -> None:
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _fetch_rest(source: Source, path: Path) -> None:
+    headers = {"Range": f"bytes={_size(path)}-"} if _size(path) else {}
+    with (
+        urlopen(Request(source.url, headers=headers), timeout=TIMEOUT_SECONDS) as reply,
+        path.open("ab" if reply.status == HTTPStatus.PARTIAL_CONTENT else "wb") as file,
+    ):
+        start = file.tell()
+        size = None if reply.length is None else start + reply.length
+        with Progress(f"Downloading {source.name}", "bytes", size, done=start) as progress:
+            while block := reply.read1(256_000):
+                progress.advance(file.write(block))
+        if size is not None and file.tell() != size:
+            raise OSError(f"the connection closed after {file.tell()} of {size} bytes")
+
+
+def _unpack(archive: Path, sides: list[str], folder: Path) -> None:
     """Copy the wanted members to names of our choosing. No path in the archive is ever used."""
-    for member, content in _members(archive):
-        if member.suffix[1:] in languages and not member.name.startswith("."):
-            name = f"train{member.suffix}"
-        elif member.name in ("README", "LICENSE"):
-            name = member.name
-        else:
-            continue
-        with (folder / name).open("wb") as file:
-            shutil.copyfileobj(content, file)
+    for member, open_member in _members(archive):
+        name = member.name if member.name in ("README", "LICENSE") else f"train{member.suffix}"
+        if name in sides and (folder / name).exists() and not is_hidden(str(member)):
+            raise ValueError(f"it holds several files that end in {member.suffix}")
+        if name in [*sides, "README", "LICENSE"] and not is_hidden(str(member)):
+            with (folder / name).open("wb") as file:
+                shutil.copyfileobj(open_member(), file)
+    counts = []
+    for name in sides:
+        if not _size(folder / name):
+            raise ValueError(f"it holds no text in a file that ends in {Path(name).suffix}")
+        with (folder / name).open("rb") as lines:
+            counts.append(sum(1 for _ in lines))
+    if counts[0] != counts[1]:
+        raise ValueError(f"its sides have {counts[0]} and {counts[1]} lines")
 
 
-def _members(archive: Path) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
-    if zipfile.is_zipfile(archive):
-        with zipfile.ZipFile(archive) as zipped:
-            for name in zipped.namelist():
-                yield PurePosixPath(name), zipped.open(name)
+def _members(archive: Path) -> Iterator[tuple[PurePosixPath, Callable[[], Any]]]:
+    """Yield each file's name, and a function that opens it."""
+    if is_zipfile(archive):
+        with ZipFile(archive) as zipped:
+            for member in zipped.infolist():
+                if not member.is_dir():
+                    yield PurePosixPath(member.filename), partial(zipped.open, member)
         return
     # The whole stream is read, since gzip checks its CRC only at the end.
     with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
         for entry in tar:
-            if entry.isfile() and (content := tar.extractfile(entry)):
-                yield PurePosixPath(entry.name), content
+            if entry.isfile():
+                yield PurePosixPath(entry.name), partial(tar.extractfile, entry)
         stream.seek(0, io.SEEK_END)

@@ -38,6 +38,10 @@ class Corpus:
         """Yield the pairs as they are written."""
         return read_pairs(self.files, self.language_pair(settings), self.columns)
 
+    def by_file(self) -> list["Corpus"]:
+        """Return each file on its own, as `Inputs.exclude` takes them."""
+        return [replace(self, files=(file,)) for file in self.files]
+
     def sentences(self, settings: DataSettings) -> set[str]:
         """Return all that may be a sentence of one file, even if it is a table by another name."""
         (file,) = self.files
@@ -64,6 +68,12 @@ class Inputs:
     exclude: Sequence[Corpus] = ()  # one file each, whose sentences training must not see
     tokenizer_from: Path | None = None
     synthetic: bool = False  # whether this is the built-in sample
+
+    def paths(self) -> list[Path | None]:
+        """Return the text files. None is standard input."""
+        return [
+            f.path for corpus in (*self.train, *self.valid, *self.exclude) for f in corpus.files
+        ]
 
     def identity(self) -> list[object]:
         """Return what changes with the text and its use, but not when its files move."""
