@@ -16,7 +16,7 @@ setup(
         "bgnmt.ds_configs",
     ],
     package_dir={"bgnmt.ds_configs": "ds_configs"},
-    package_data={"": ["py.typed", "*.toml", "*.json", "*.html"]},
+    package_data={"": ["py.typed", "*.toml", "*.json", "*.html", "*.md"]},
     install_requires=[
         "babel>=2.14",
         "click>=8.2",

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from bgnmt.cli.common import PATH, POSITIVE, Command, print_table, set_option
+from bgnmt.cli.common import PATH, POSITIVE, Command, print_table, set_option, to_option
 
 
 @click.command(cls=Command)
@@ -60,12 +60,13 @@ def recipe(name: str, assignments: tuple[str, ...]) -> None:
 @click.command(cls=Command)
 @click.argument("model", type=PATH)
 @click.option("--out", type=PATH, required=True, help="A new or empty folder.")
-def export(model: Path, out: Path) -> None:
-    """Write a `portable` model as a stock Hugging Face folder."""
+@to_option
+def export(model: Path, out: Path, to: str | None) -> None:
+    """Write a model as a folder that Hugging Face's transformers loads, with a model card."""
     from bgnmt.model.export import export
     from bgnmt.model.folder import ModelFolder
 
-    export(ModelFolder(model), out)
+    export(ModelFolder(model), out, to)
     click.echo(f"Wrote {out}.", err=True)
 
 
