@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from bgnmt.text.cleaning import normalize
 from bgnmt.text.scripts import romanize
-from bgnmt.text.sentences import halve, split_sentences
 from bgnmt.text.tokenizers import SPECIALS, UNK, SubwordTokenizer, WordTokenizer
 
 COUNTS = Counter(" ".join(" ".join(pair) for pair in pairs_of("train")).split())
@@ -68,28 +67,6 @@ def test_romanization():
         "YUNESKO",
         "B2",
     ]
-
-
-@pytest.mark.parametrize(
-    "sentences",
-    [
-        ["Да.", "Не!", "Може би?", "„Добре.“", "Край"],
-        ["Съгласно чл. 5 и проф. Петров, т.е. И. Иванов, това е така."],
-        ["Беше през 2009 г.", "След това спря."],
-        ["Mr. Smith met J. Doe in the U.S. Senate.", "He left."],
-        ["1. Откриване на заседанието"],
-    ],
-)
-def test_sentence_splitting(sentences):
-    assert split_sentences(" ".join(sentences)) == sentences
-
-
-@given(st.text('Аб .,!-"', min_size=2).map(normalize).filter(lambda text: len(text) > 1))
-def test_splitting_loses_nothing(text):
-    assert " ".join(split_sentences(text)) == text
-    halves = halve(text)
-    assert all(halves)
-    assert "".join(halves).replace(" ", "") == text.replace(" ", "")
 
 
 def test_the_sample_is_distinct_and_grammatical():

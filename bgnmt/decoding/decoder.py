@@ -13,7 +13,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from bgnmt.data.batch import Tokens
+from bgnmt.data.batch import Batch, Tokens
 from bgnmt.decoding.frozen import freeze
 from bgnmt.model.attention import interval_mask
 from bgnmt.model.layers import AttentionInputs
@@ -22,6 +22,7 @@ from bgnmt.model.transformer import Transformer
 from bgnmt.text.tokenizers import PAD
 
 CPU_READING_TOKENS = 512  # sources are read in parts that fit the processor's cache
+SCORED_TOKENS = {"cpu": 128, "cuda": 4096}  # the most whose logits are held at once
 
 
 class Network:
@@ -34,6 +35,25 @@ class Network:
             replace(layer, linear={name: freeze(f, int8) for name, f in layer.linear.items()})
             for layer in model.decoder.layers()
         ]
+
+    def label_log_probabilities(self, batch: Batch) -> Tensor:
+        """Return the log-probability of each label of a batch, at the precision of search."""
+
+        def decoder(x: Tensor, inputs: AttentionInputs) -> Tensor:
+            for layer in self.layers:
+                x = layer(x, inputs)
+            return self.model.decoder.finish(x)
+
+        batch = batch.to(self.model.embedding.device)
+        labels = batch.labels[batch.weights > 0]
+        states = self.model.states(batch, decoder=decoder)[0, : len(labels)]
+        size = SCORED_TOKENS[states.device.type]
+        return torch.cat(
+            [
+                self.output(part).float().log_softmax(-1).gather(-1, wanted[:, None])[:, 0]
+                for part, wanted in zip(states.split(size), labels.split(size), strict=True)
+            ]
+        )
 
 
 class LayerCache:

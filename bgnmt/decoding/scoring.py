@@ -8,9 +8,9 @@ import torch
 
 from bgnmt.data.batch import make_batch
 from bgnmt.data.packing import fill_rows, pack
+from bgnmt.decoding.decoder import Network
 from bgnmt.decoding.search import average_log_probabilities
 from bgnmt.model.attention import without_cudnn_attention
-from bgnmt.model.loss import label_log_probabilities
 from bgnmt.model.transformer import Transformer
 from bgnmt.text.tokenizers import EOS, SEP
 
@@ -26,12 +26,26 @@ class PairScore(NamedTuple):
     source_tokens: int
 
 
-@torch.inference_mode()
-@without_cudnn_attention()
 def score_pairs(
-    models: Sequence[Transformer], pairs: Sequence[list[int]]
+    models: Sequence[Transformer], pairs: Sequence[list[int]], int8: bool = False
 ) -> list[PairScore | None]:
     """Score joined pairs. One that is longer than the context gets None."""
+    scores: list[PairScore | None] = [None] * len(pairs)
+    networks = [Network(model, int8) for model in models]
+    for number, source, target in token_log_probabilities(networks, pairs):
+        source_sum = None if source is None else float(source.sum())
+        source_tokens = pairs[number].index(SEP)
+        scores[number] = PairScore(float(target.sum()), len(target), source_sum, source_tokens)
+    return scores
+
+
+@torch.inference_mode()
+@without_cudnn_attention()
+def token_log_probabilities(
+    networks: Sequence[Network], pairs: Sequence[list[int]]
+) -> list[tuple[int, np.ndarray | None, np.ndarray]]:
+    """Return each fitting pair's index, and a value for each token of its source and target."""
+    models = [network.model for network in networks]
     context = min(model.context for model in models)
     causal = all(model.settings.causal for model in models)
     device = models[0].embedding.device
@@ -40,21 +54,19 @@ def score_pairs(
     layout = pack(list(map(len, arrays)), context)
     batch_rows = max(1, BATCH_TOKENS[device.type] // context)
 
-    scores: list[PairScore | None] = [None] * len(pairs)
+    scores = []
     for first in range(0, len(layout), batch_rows):
         part = layout[first : first + batch_rows]
         rows, each = fill_rows(arrays, part, context), []
-        for model in models:
-            batch = make_batch(rows, model.settings, source_loss=causal)
+        for network in networks:
+            batch = make_batch(rows, network.model.settings, source_loss=causal)
             labels = batch.labels[batch.weights > 0]
-            states = model.states(batch.to(device))[0, : len(labels)]
-            each.append(label_log_probabilities(states, model.output, labels.to(device)))
+            each.append(network.label_log_probabilities(batch))
         # The labels run through the pairs in order, and each side ends in SEP or EOS.
         ends = np.flatnonzero(np.isin(labels.numpy(), [SEP, EOS])) + 1
         log_p = average_log_probabilities(each).double().cpu().numpy()
-        sides = iter(np.add.reduceat(log_p, [0, *ends[:-1]]).tolist())
+        sides = iter(np.split(log_p, ends[:-1]))
         for n in (fitting[pair] for row in part for pair in row):
             source = next(sides) if causal else None
-            sep = pairs[n].index(SEP)
-            scores[n] = PairScore(next(sides), len(pairs[n]) - sep - 1, source, sep)
+            scores.append((n, source, next(sides)))
     return scores

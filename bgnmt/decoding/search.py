@@ -12,12 +12,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from bgnmt.decoding.constraints import Constraints, Rule
 from bgnmt.decoding.decoder import Decoder, Network, shrink
 from bgnmt.model.attention import without_cudnn_attention
-from bgnmt.text.tokenizers import BOS, EOS, PAD, SEP, TAG
+from bgnmt.text.tokenizers import EOS, SEP
 
 
 class Hypothesis(NamedTuple):
+    """One translation of a sentence, as tokens."""
+
     tokens: list[int]  # without EOS
     log_probability: float
     length: int  # with EOS
@@ -25,11 +28,16 @@ class Hypothesis(NamedTuple):
 
 
 class Sampling(NamedTuple):
+    """How to draw tokens at random, in place of taking the best."""
+
     draws: Tensor  # [B, steps] uniform numbers, one for each token to be chosen
     temperature: float
+    top_k: int | None = None  # draw among this many likeliest tokens
+    top_p: float | None = None  # and among the fewest of those that hold this much probability
 
 
 def score(log_probability: float, length: int, length_penalty: float) -> float:
+    """Return what translations are ranked by."""
     return log_probability / max(1, length) ** length_penalty
 
 
@@ -46,6 +54,7 @@ def search(
     beam: int,
     length_penalty: float,
     sampling: Sampling | None = None,
+    rules: Sequence[Rule] | None = None,
 ) -> list[list[Hypothesis]]:
     """Return each source's hypotheses, best first. Several networks are averaged."""
     context = min(network.model.context for network in networks)
@@ -57,16 +66,14 @@ def search(
     history = torch.full((len(sources), beam, 1), SEP, device=device)
     totals = torch.full((len(sources), beam), -math.inf, device=device)
     totals[:, 0] = 0  # the beams start out alike, so only one of them is alive
-    never = torch.tensor([PAD, BOS, SEP, TAG], device=device)
+    constraints = Constraints(rules or [Rule()] * len(sources), limits, device)
 
     for step in range(max(limits)):
         log_p = _average([decoder.step(history[..., -1]) for decoder in decoders])
-        log_p.index_fill_(-1, never, -math.inf)
-        if step == 0:
-            log_p[..., EOS] = -math.inf  # no sentence is translated by nothing
+        constraints.apply(log_p, history, results.active)
         if sampling:
             draws = sampling.draws[results.active, step].to(device)
-            gains, tokens = _sample(log_p, draws, sampling.temperature)
+            gains, tokens = _sample(log_p, draws, sampling)
         else:
             gains, tokens = _top(log_p, 1 if beam == 1 else beam + 1)
 
@@ -99,6 +106,7 @@ class Results:
         self.found: list[list[Hypothesis]] = [[] for _ in limits]
 
     def add_ended(self, history: Tensor, parents: Tensor, tokens: Tensor, totals: Tensor) -> None:
+        """Keep the beams whose next token is EOS."""
         rows, ranks = ((tokens == EOS) & totals.isfinite()).nonzero(as_tuple=True)
         if len(rows):
             texts = history[rows, parents[rows, ranks], 1:].tolist()
@@ -133,6 +141,7 @@ class Results:
         return stay, history.new_tensor(holes), history.new_tensor(movers)
 
     def ranked(self) -> list[list[Hypothesis]]:
+        """Return each sentence's best hypotheses."""
         return [sorted(found, key=self._score, reverse=True)[: self.beam] for found in self.found]
 
     def _score(self, hypothesis: Hypothesis) -> float:
@@ -153,7 +162,15 @@ def _top(log_p: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return values, tokens
 
 
-def _sample(log_p: Tensor, draws: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
-    cumulative = (log_p / temperature).softmax(-1).cumsum(-1)
-    tokens = torch.searchsorted(cumulative, (1 - draws)[:, None, None] * cumulative[..., -1:])
-    return log_p.gather(-1, tokens), tokens
+def _sample(log_p: Tensor, draws: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:
+    """Return a token for each sentence, and its log-probability under the model itself."""
+    candidates = None
+    if sampling.top_k or sampling.top_p:
+        log_p, candidates = _top(log_p, sampling.top_k or log_p.shape[-1])
+    probabilities = (log_p / sampling.temperature).softmax(-1)
+    if sampling.top_p:
+        held_by_likelier = probabilities.cumsum(-1) - probabilities
+        probabilities.masked_fill_(held_by_likelier >= sampling.top_p, 0)
+    cumulative = probabilities.cumsum(-1)
+    chosen = torch.searchsorted(cumulative, (1 - draws)[:, None, None] * cumulative[..., -1:])
+    return log_p.gather(-1, chosen), chosen if candidates is None else candidates.gather(-1, chosen)

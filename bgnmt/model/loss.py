@@ -36,17 +36,6 @@ def output_loss(
     return _OutputLoss.apply(hidden, output, labels, weights, objective)
 
 
-def label_log_probabilities(hidden: Tensor, output: Tensor, labels: Tensor) -> Tensor:
-    """Return [N] log-probabilities for [N, D] states, without gradients."""
-    size = _chunk_size(hidden, len(output))
-    return torch.cat(
-        [
-            product(states, output).float().log_softmax(-1).gather(-1, wanted[:, None])[:, 0]
-            for states, wanted in zip(hidden.split(size), labels.split(size), strict=True)
-        ]
-    )
-
-
 class _OutputLoss(torch.autograd.Function):
     @staticmethod
     def forward(

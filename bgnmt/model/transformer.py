@@ -102,14 +102,17 @@ class Transformer(nn.Module):
         )
         return loss, cross_entropy.detach()
 
-    def states(self, batch: Batch, passes: int = 1) -> Tensor:
-        """Return the final states, [P, N, D], at the positions that have a loss."""
+    def states(self, batch: Batch, passes: int = 1, decoder: Callable | None = None) -> Tensor:
+        """Return the final states, [P, N, D], at the positions that have a loss.
+
+        `decoder` stands in for the model's own, as a quantised copy of it does.
+        """
         x, inputs = self.read(_repeat(batch.text, passes))
         if batch.source is not None and batch.sees_source is not None:
             source = self.encode(_repeat(batch.source, passes))
             mask = self.attention_mask(batch.sees_source.repeat(passes, 1, 1), source.shape[1])
             inputs = AttentionInputs(inputs.mask, inputs.rotation, source, mask)
-        x = self.decoder(x, inputs)
+        x = (decoder or self.decoder)(x, inputs)
         return x.reshape(passes, -1, x.shape[-1]).index_select(1, batch.picks)
 
     def encode(self, source: Tokens) -> Tensor:

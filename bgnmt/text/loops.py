@@ -15,8 +15,12 @@ def has_loop(source: str, translation: str) -> bool:
     said, written = (_WORD.findall(text.lower()) for text in (source, translation))
     if _doubled(written) > _doubled(said):
         return True
-    # One word of the source can become three, as "ЕС" does "the European Union".
-    return _most_repeated(written, 3) > max(1, _most_repeated([w[:4] for w in said], 1))
+    # An inflected word changes its ending, and one word can become several, as "ЕС" does.
+    stems = [word[:4] for word in said]
+    topics = [word[:4].lower() for word in _WORD.findall(source) if word[3:] or word.isupper()]
+    if _most_repeated(written, 5) > max(1, _most_repeated(stems, 2)):
+        return True
+    return _most_repeated(written, 3) > max(1, _most_repeated(topics, 1))
 
 
 def _doubled(words: list[str]) -> int:

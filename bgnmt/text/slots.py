@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import regex
 
 from bgnmt.text.numbers import NUMBER
-from bgnmt.text.scripts import script_of_language
+from bgnmt.text.scripts import letters_of, script_of_language
 
 if TYPE_CHECKING:
     from bgnmt.text.tokenizers import Tokenizer
@@ -29,9 +29,10 @@ _LITERAL = rf"""
     | (?<![\w/]) (?:~|\.\.?|[A-Z]:)? (?:[/\\][A-Za-z_.][\w.-]*)+ /? (?<!\.)  # a path
     | (?<!\w) --?[a-z][a-z-]+                                        # a command's option
     | (?<!\d) %(?:\d+\$|\(\w+\))?[-+\#0]?\d*(?:\.\d+)?l{{0,2}}[a-zA-Z@] | (?<!\d)%\d  # %s, %1$d
-    | [$%]?\{{\{{?[^{{}}]{{0,80}}\}}\}}? | \$[A-Za-z_]\w* | &\#?\w{{1,9}};    # {{count}}, $HOME, &lt;
+    | [$%]?\{{\{{?[^{{}}]{{0,80}}\}}\}}? | `[^`]{{1,200}}`           # {{count}}, `code`
+    | \$[A-Za-z_]\w* | &\#?\w{{1,9}};                                # $HOME, &lt;
     | [{SLOTS}\p{{Co}}]                                              # what we use as marks
-    | (?<!\w) \w{{100,}}                                             # too long to be a word
+    | (?<!\w) [\p{{LC}}\d_]{{100,}}                                  # too long to be a word
 """
 # Bulgarian words: the endings for number and the article stay outside a slot, as does English -s.
 # The model then knows whether to write "a ①" or "the ①s".
@@ -49,8 +50,8 @@ def item_pattern(language: str) -> regex.Pattern[str]:
     item, as in "Motion Picture Association".
     """
     foreign = "(?!)"
-    if script := script_of_language(language):
-        letter = rf"[\p{{L}}--\p{{{script}}}]"
+    if own := letters_of(script_of_language(language)):
+        letter = rf"[\p{{L}}--[\p{{Common}}{own.pattern.replace('|', '')}]]"
         # A lone "e" or "c" is a look-alike typed on the wrong keyboard, as is one inside a word.
         word = rf"(?![aceopxy]\b)\d{{0,4}}{letter}[{letter}\p{{M}}\d_]*+(?!\p{{LC}})[+\#]{{0,2}}"
         joint = r"(?:[-./'’&:=]|,?\ |\ &\ )"

@@ -28,7 +28,7 @@ def validate(
     translator = Translator([Transformer.from_weights(recipe, weights)], data.tokenizer, recipe)
     sources, references = zip(*data.valid_pairs(), strict=True)
     mine = slice(ranks.rank, None, ranks.size)
-    found = [best.text for (best,) in translator.n_best(sources[mine], 1, beam=1)]
+    found = [best.text for (best,) in translator.n_best(sources[mine], 1, beam=1, raw=True)]
     likelihood = Likelihood.of(translator.score(sources[mine], references[mine]), references[mine])
 
     hypotheses = [""] * len(sources)

@@ -1,38 +1,108 @@
-"""The parts of a document that are not sentences, and about which a model would invent."""
+"""Taking a passage apart into sentences, and the text around them that a model is not shown."""
 
 import re
+from collections.abc import Callable, Iterator, Sequence
+from string import ascii_lowercase
 from typing import NamedTuple
+
+import regex
+
+from bgnmt.text.cleaning import normalize
+from bgnmt.text.scripts import script_of_language
+from bgnmt.text.slots import EMOJI
+from bgnmt.translating.passages import (
+    ANY_MARK,
+    POINTS,
+    Item,
+    MarkTable,
+    Part,
+    Point,
+    cut,
+    split_markup,
+    without_marks,
+)
 
 _MARKER = r"""
     [-–—•·*▪◦>]+ | \#{1,6}                # a bullet, a quotation or a heading
     | \(?(\w|\d\d)\) | \d\d?(\.\d\d?)*\.  # a), (12), 1.2.
     | \d\d?(\.\d\d?)+ (?=\ [A-ZА-Я])      # 1.2 before a capital
+    | [IVX]{1,5}\.
 """
-_MARKERS = re.compile(rf"(?:(?:{_MARKER})\ )*", re.VERBOSE)
+_MARKERS = re.compile(rf"\ *(?:(?:{_MARKER})(?:\ +|$))*+", re.VERBOSE)
 _QUOTED = re.compile(r'([„“"«])([^„“”"«»]+)([“”"»]\.?)')
-_ADDRESS = re.compile(r"(\w+://|www\.|[\w.+-]+@)\S+")
+_EDGE = re.compile(f"[ {POINTS}]*")
+_EMOJI = regex.compile(EMOJI)
+_TABS = re.compile(r"(\t[ \t]*)")
+
+# The third point of a list is "в)" in Bulgarian and "c)" in English.
+_LIST_LETTERS = {"Cyrillic": "абвгдежзийклмнопрстуфхцчшщ", "Latin": ascii_lowercase}
 
 
-class Line(NamedTuple):
-    before: str
+class Piece(NamedTuple):
+    """A stretch of a passage, with marks for its markup."""
+
     text: str
-    after: str
-
-    @classmethod
-    def parse(cls, line: str) -> "Line":
-        """Set apart the list markers that open a normalised line, and quotes around all of it."""
-        markers = _MARKERS.match(line)
-        before = markers[0] if markers else ""
-        text = line[len(before) :]
-        if not (quoted := _QUOTED.fullmatch(text)):
-            return cls(before, text, "")
-        opening, closing = quoted[1].replace("„", "“"), quoted[3].replace("“", "”")
-        return cls(before + opening, quoted[2].strip(), closing)
+    is_sentence: bool  # if not, it is already as the translation has it
 
 
-def is_verbatim(text: str, alphabet: re.Pattern[str] | None) -> bool:
-    """Whether this is a rule, a page number, an address, or text that is not in `alphabet`."""
-    if alphabet and not alphabet.search(text):
-        return True
-    has_words = any(map(str.isalpha, text)) or re.search(r"\d \d", text)
-    return not has_words or bool(_ADDRESS.fullmatch(text))
+class Layout:
+    """Lays out passages for one direction. `find_ends` returns where a text's sentences end."""
+
+    def __init__(self, source: str, target: str, find_ends: Callable[[str], list[int]]) -> None:
+        self.find_ends = find_ends
+        scripts = [script_of_language(language) or "" for language in (source, target)]
+        self.space = "" if scripts[1] in ("Han", "Japanese") else " "
+        self.quotes = {"„": "“", "“": "”"} if scripts[0] != scripts[1] == "Latin" else {}
+        old, new = (_LIST_LETTERS.get(script) for script in scripts)
+        self.letters = str.maketrans(old + old.upper(), new + new.upper()) if old and new else {}
+
+    def of_line(self, line: str, table: MarkTable) -> list[Piece]:
+        """Lay out a line of plain text. Its indentation, tabs and tags stay."""
+        if not normalize(line):
+            return []
+        indentation = line[: len(line) - len(line.lstrip(" \t\xa0\u3000"))]
+        pieces = [Piece(indentation, False)]
+        for cell in _TABS.split(line[len(indentation) :]):
+            if cell.startswith("\t"):
+                pieces.append(Piece(cell, False))
+            else:
+                pieces += self.of_passage(split_markup(normalize(cell)), table)
+        return pieces
+
+    def of_passage(self, parts: Sequence[Part], table: MarkTable) -> list[Piece]:
+        """Lay out a passage, and enter its markup in the table."""
+        text = normalize("".join(_with_marks(part, table) for part in parts))
+        markers = _MARKERS.match(without_marks(text))
+        opening, text = cut(text, [markers.end() if markers else 0])
+        opening = re.sub(r"\w\)", lambda letter: letter[0].translate(self.letters), opening)
+        closing = ""
+        if quoted := _QUOTED.fullmatch(text):
+            opening += self.quotes.get(quoted[1], quoted[1])
+            text, closing = quoted[2].strip(), quoted[3].replace("“", self.quotes.get("“", "“"))
+        sentences = self.join(cut(text, self.find_ends(without_marks(text))))
+        return [Piece(opening, False), *sentences, Piece(closing, False)]
+
+    def join(self, sentences: Sequence[str]) -> Iterator[Piece]:
+        """Yield sentences without the spaces and points at their edges, and what goes between."""
+        gap = ""
+        for number, text in enumerate(sentences):
+            start, end = _edge_length(text), len(text) - _edge_length(text[::-1])
+            gap += text[:start]
+            if start < end:
+                yield Piece(self.space if number and not gap.strip() else gap, False)
+                yield Piece(text[start:end], True)
+                gap = text[end:]
+        yield Piece(gap, False)
+
+
+def _edge_length(text: str) -> int:
+    edge = _EDGE.match(text)
+    return edge.end() if edge else 0
+
+
+def _with_marks(part: Part, table: MarkTable) -> str:
+    """Return a part as text with marks. An emoji is no word of its sentence, so it is a point."""
+    if not isinstance(part, str):
+        return table.add(part)
+    part = ANY_MARK.sub(lambda private: table.add(Item(private[0]), is_text=True), part)
+    return _EMOJI.sub(lambda emoji: table.add(Point(emoji[0]), is_text=True), part)

@@ -1,0 +1,85 @@
+"""Searching for any number of sentences, in batches that fit the memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict, Field
+
+from bgnmt.decoding.constraints import Rule
+from bgnmt.decoding.decoder import Network
+from bgnmt.decoding.search import Hypothesis, Sampling, length_limit, search
+from bgnmt.recipe.decode import BeamSize, LengthPenalty
+from bgnmt.text.cleaning import fingerprint
+
+# A batch holds as many sentences as fit in this much KV cache, were each to reach its length limit.
+CACHE_BYTES = {"cpu": 2**29, "cuda": 2**33}
+MAX_BEAMS = {"cpu": 512, "cuda": 8192}
+
+
+class SearchSettings(BaseModel):
+    """How to search, or with a temperature how to sample."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    n: BeamSize  # translations wanted
+    beam: BeamSize
+    length_penalty: LengthPenalty
+    temperature: Annotated[float, Field(ge=0.001, le=100)] | None = None
+    top_k: Annotated[int, Field(ge=1)] | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] = 1
+
+
+class Source(NamedTuple):
+    """A sentence as search takes it."""
+
+    tokens: list[int]  # from BOS on
+    rule: Rule
+
+
+def search_in_batches(
+    networks: Sequence[Network], sources: Sequence[Source], settings: SearchSettings
+) -> list[list[Hypothesis]]:
+    """Return each source's hypotheses, best first."""
+    context = min(network.model.context for network in networks)
+    results: list[list[Hypothesis]] = [[] for _ in sources]
+    for batch in _batches(networks, [len(s.tokens) for s in sources], settings.beam, context):
+        tokens, rules = zip(*(sources[number] for number in batch), strict=True)
+        sampling = _sampling(tokens, settings, context)
+        found = search(networks, tokens, settings.beam, settings.length_penalty, sampling, rules)
+        for number, hypotheses in zip(batch, found, strict=True):
+            results[number] = hypotheses
+    return results
+
+
+def _batches(
+    networks: Sequence[Network], lengths: list[int], beam: int, context: int
+) -> Iterator[list[int]]:
+    """Group sentences of like length, so that they have little padding and end together."""
+    weights = networks[0].model.embedding
+    shapes = [network.model.settings for network in networks]
+    token_bytes = sum(2 * shape.layers * shape.width for shape in shapes) * weights.element_size()
+    free_bytes = torch.cuda.mem_get_info(weights.device)[0] if weights.is_cuda else math.inf
+    most_tokens = int(min(free_bytes / 3, CACHE_BYTES[weights.device.type])) // token_bytes
+    order = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
+    first = 0
+    while first < len(order):
+        longest = lengths[order[first]]
+        tokens = longest + beam * min(length_limit(longest, 2**30), context)
+        size = max(1, min(most_tokens // tokens, MAX_BEAMS[weights.device.type] // beam))
+        yield order[first : first + size]
+        first += size
+
+
+def _sampling(
+    sources: Sequence[list[int]], settings: SearchSettings, context: int
+) -> Sampling | None:
+    """Draw each sentence's random numbers from the seed and that sentence alone."""
+    if settings.temperature is None:
+        return None
+    generators = (np.random.default_rng(fingerprint(f"{settings.seed} {s}")) for s in sources)
+    draws = np.stack([rng.random(context, dtype=np.float32) for rng in generators])
+    return Sampling(torch.from_numpy(draws), settings.temperature, settings.top_k, settings.top_p)

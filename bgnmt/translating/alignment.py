@@ -1,0 +1,169 @@
+"""Putting inline markup on the right words of a translation.
+
+A model translates best without tags in its source, so they are taken out and put back afterwards.
+To find the words that translate a marked stretch, the model scores its translation twice: given
+that stretch alone, and given all but that stretch. Its words are likelier in the first case.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import regex
+
+from bgnmt.data.packing import join_pair
+from bgnmt.decoding.decoder import Network
+from bgnmt.decoding.scoring import token_log_probabilities
+from bgnmt.text.tokenizers import Tokenizer
+from bgnmt.translating.passages import WORDLESS_MARK, Close, Open, kind_of
+from bgnmt.translating.sentence import Draft
+
+# A word joins a stretch if the stretch makes it this much likelier, as a natural logarithm.
+MIN_EVIDENCE = 1.0
+
+_UNIT = regex.compile(r"[\p{Han}\p{Hiragana}]|[[\w\p{No}]--\p{Han}--\p{Hiragana}]+|\S", regex.V1)
+
+
+@dataclass
+class _Stretch:
+    """The source text between two marks. A point is a stretch over the word before it."""
+
+    start: int
+    end: int
+    opening: str = ""
+    closing: str = ""
+    is_point: bool = False
+    inner: list["_Stretch"] = field(default_factory=list)
+    words: tuple[int, int] = (0, 0)  # the range of the translation's words that it covers
+
+    def walk(self) -> list["_Stretch"]:
+        found = [self]
+        for stretch in found:
+            found += stretch.inner
+        return found
+
+
+def place_marks(
+    networks: Sequence[Network],
+    tokenizer: Tokenizer,
+    tag: list[int],
+    jobs: Sequence[tuple[Draft, str]],
+) -> list[str]:
+    """Return each translation of a draft with the sentence's marks in it."""
+    roots = [_stretches(draft.sentence.marked) for draft, _ in jobs]
+    units = [[match.span() for match in _UNIT.finditer(text)] for _, text in jobs]
+    pairs, asked = [], []
+    for (draft, text), root, spans in zip(jobs, roots, units, strict=True):
+        target, plain = tokenizer.encode(text), draft.sentence.plain
+        owners = None
+        for stretch in root.walk():
+            stretch.words = (0, len(spans))
+            if re.search(r"[^ .!?]", plain[: stretch.start] + plain[stretch.end :]):
+                owners = owners or _unit_of_each_token(tokenizer, target, draft.source(), spans)
+                inside = draft.source(stretch.start, stretch.end)
+                outside = f"{draft.source(0, stretch.start)} {draft.source(stretch.end)}"
+                pairs += [join_pair(tag + tokenizer.encode(s), target) for s in (inside, outside)]
+                asked.append((stretch, owners, len(spans)))
+    log_p = {n: target[:-1] for n, _, target in token_log_probabilities(networks, pairs)}
+    for number, (stretch, owners, count) in enumerate(asked):
+        if 2 * number in log_p and 2 * number + 1 in log_p and count:
+            evidence = np.bincount(owners, log_p[2 * number] - log_p[2 * number + 1], count)
+            stretch.words = _best_range(evidence - MIN_EVIDENCE)
+    return [
+        _write(root, draft.sentence.plain, text, spans)
+        for (draft, text), root, spans in zip(jobs, roots, units, strict=True)
+    ]
+
+
+def _stretches(marked: str) -> _Stretch:
+    """Return the tree of a sentence's marks. A pair may begin or end in another sentence."""
+    plain = WORDLESS_MARK.sub("", marked)
+    unclosed = [_Stretch(0, len(plain))]
+    for count, match in enumerate(WORDLESS_MARK.finditer(marked)):
+        offset, kind = match.start() - count, kind_of(match[0])
+        if kind is Open:
+            unclosed[-1].inner.append(_Stretch(offset, len(plain), opening=match[0]))
+            unclosed.append(unclosed[-1].inner[-1])
+        elif kind is not Close:
+            word = plain.rfind(" ", 0, len(plain[:offset].rstrip())) + 1
+            space = " " if marked[: match.start()].endswith(" ") else ""
+            unclosed[-1].inner.append(_Stretch(word, offset, "", space + match[0], is_point=True))
+        elif len(unclosed) > 1:
+            stretch = unclosed.pop()
+            stretch.end, stretch.closing = offset, match[0]
+        else:
+            unclosed[0].inner = [_Stretch(0, offset, closing=match[0], inner=unclosed[0].inner)]
+    return unclosed[0]
+
+
+def _unit_of_each_token(
+    tokenizer: Tokenizer, tokens: list[int], source: str, units: list[tuple[int, int]]
+) -> list[int]:
+    """Return the index of the word or punctuation mark in which each token ends."""
+    ends = [end for _, end in units]
+    owners = []
+    for count, token in enumerate(tokens, start=1):
+        is_space = tokenizer.pieces[token] == "▁"  # which belongs to the next word
+        length = len(tokenizer.decode(tokens[:count], source)) + is_space
+        owners.append(min(bisect_left(ends, length), len(units) - 1))
+    return owners
+
+
+def _best_range(gains: np.ndarray) -> tuple[int, int]:
+    """Return the non-empty range with the greatest sum."""
+    sums = np.concatenate([[0], gains.cumsum()])
+    end = int((sums[1:] - np.minimum.accumulate(sums[:-1])).argmax()) + 1
+    return int(sums[:end].argmin()), end
+
+
+def _write(root: _Stretch, source: str, text: str, units: list[tuple[int, int]]) -> str:
+    """Insert the marks, so that inner stretches stay within outer ones and none overlap."""
+    insertions: list[tuple[int, str]] = []
+
+    def is_punctuation(unit: int) -> bool:
+        return text[units[unit][0]] in ".,;:!?"
+
+    def span_of(stretch: _Stretch) -> tuple[int, int]:
+        (first, last), words = stretch.words, source[stretch.start : stretch.end].strip()
+        if not units:
+            return 0, 0
+        if not words:  # an empty pair stays about where it was
+            unit = min(len(units) * stretch.start // max(1, len(source)), len(units) - 1)
+            return units[unit][0], units[unit][0]
+        while last - first > 1 and is_punctuation(first):
+            first += 1
+        if words[-1] in ".,;:!?":
+            last += last < len(units) and is_punctuation(last)
+        else:
+            last -= last - first > 1 and is_punctuation(last - 1)
+        start, end = units[first][0], units[last - 1][1]
+        if stretch.is_point:
+            return end, end
+        return start if stretch.opening else 0, end if stretch.closing else len(text)
+
+    def order(stretch: _Stretch) -> tuple[bool, bool, tuple[int, int]]:
+        goes_on_from_before = not stretch.opening and not stretch.is_point
+        return not goes_on_from_before, not stretch.closing, span_of(stretch)
+
+    # Each entry is a stretch with the end of the room that it has, or a mark that closes one.
+    waiting: list[tuple[_Stretch | str, int]] = [(root, len(text))]
+    position = 0
+    while waiting:
+        stretch, limit = waiting.pop()
+        if isinstance(stretch, str):
+            position = max(position, limit)
+            insertions.append((position, stretch))
+            continue
+        start, end = span_of(stretch)
+        position = max(position, min(start, limit))
+        insertions.append((position, stretch.opening))
+        end = max(position, min(end, limit))
+        waiting.append((stretch.closing, end))
+        waiting += [(inner, end) for inner in sorted(stretch.inner, key=order)[::-1]]
+    pieces, position = [], 0
+    for offset, mark in insertions:
+        pieces += [text[position:offset], mark]
+        position = offset
+    return "".join(pieces) + text[position:]

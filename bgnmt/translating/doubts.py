@@ -1,0 +1,32 @@
+"""The reasons to doubt a translation, as users read them."""
+
+import regex
+
+COPIED = "it is not in the source language's alphabet, and was copied"
+UNFINISHED = "the translation was cut short at the length limit"
+LOOP = "the translation repeats itself"
+SHORT = "the translation is much shorter than its source"
+UNLIKELY = "the model finds its own translation very unlikely"
+
+MIN_LOG_PROBABILITY = -1.5  # for each token, on average
+SHORT_SHARE = 0.55  # of the source's length
+SHORT_SLACK = 8  # letters, so that "OK" may stand for "Добре"
+
+_WIDE = regex.compile(r"[\p{Han}\p{Hangul}]")
+_LETTERS = regex.compile(r"\w+")
+
+
+def missing(kind: str, text: str) -> str:
+    """Say that a translation lacks a number, a term or another item."""
+    what = f"the number {text}" if kind == "number" else f'"{text[:60]}"'
+    return f"{what} is missing or repeated"
+
+
+def length(text: str) -> int:
+    """Return a length that languages share roughly: a Chinese character is worth three letters."""
+    return sum(map(len, _LETTERS.findall(text))) + 2 * len(_WIDE.findall(text))
+
+
+def is_short(source: str, translation: str, share: float = SHORT_SHARE) -> bool:
+    """Whether a translation is too short to hold all of its source."""
+    return length(translation) + SHORT_SLACK * (1 - share) < share * length(source)
