@@ -23,6 +23,7 @@ setup(
         # Only training needs DeepSpeed. The optimizer relies on how this series lays out ZeRO.
         "deepspeed>=0.20.4,<0.21; sys_platform == 'linux'",
         "fsspec>=2025.1",
+        "hjson>=3.1",
         "jinja2>=3.1",
         "markdown-it-py>=3",
         "matplotlib>=3.8",

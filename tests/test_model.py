@@ -16,7 +16,7 @@ from bgnmt.model.dropout import Dropout
 from bgnmt.model.layers import AttentionInputs
 from bgnmt.model.linear import Linear
 from bgnmt.text.tokenizers import SEP
-from bgnmt.training.acceleration import accelerate
+from bgnmt.training.acceleration import run_in_parts
 
 RNG = np.random.default_rng(0)
 PAIRS = [
@@ -202,7 +202,7 @@ def test_under_zero3_a_blocks_weights_can_be_freed_between_the_passes():
     model, recipe = random_model("causal")
     batch = batch_of(PAIRS, recipe)
     _, expected = loss_and_gradients(copy.deepcopy(model), [batch])
-    accelerate(model, compiled=False, cuda_graphs=False, recompute=False, zero3=True)
+    run_in_parts(model, lambda plain: plain, zero3=True, recompute=False)
     total, _ = model(batch)
     for weight in model.decoder.blocks.parameters():
         gathered = StorageWeakRef(weight.untyped_storage())
@@ -215,7 +215,8 @@ def test_under_zero3_a_blocks_weights_can_be_freed_between_the_passes():
 def test_recomputing_holds_one_layers_activations_at_a_time():
     def peak_bytes(recompute):
         model, recipe = random_model("prefix", changes={"model.layers": 12})
-        accelerate(model, compiled=False, cuda_graphs=False, recompute=recompute, zero3=False)
+        if recompute:
+            run_in_parts(model, lambda plain: plain, zero3=False, recompute=True)
         batch = batch_of(PAIRS * 20, recipe)
         with torch.profiler.profile(profile_memory=True) as profile:
             model(batch)[0].backward()

@@ -1,15 +1,15 @@
 """What training computes."""
 
-import json
 import math
 import random
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
+from engines import run_on_ranks, start_engine, write_config
 from helpers import (
     NO_DROPOUT,
-    REPO,
     assert_same_run,
     bgnmt,
     last_state,
@@ -31,9 +31,6 @@ from bgnmt.model.transformer import Transformer
 from bgnmt.recipe import load_settings
 from bgnmt.runs.run import Run
 from bgnmt.training.ds_config import read_config
-from bgnmt.training.loader import load_updates
-from bgnmt.training.plan import Plan
-from bgnmt.training.ranks import join_ranks
 
 SHORT = [*NO_DROPOUT, "--set", "train.steps=6", "--set", "train.clip_norm=0.5"]
 
@@ -90,20 +87,133 @@ def plain_training(data, recipe):
     return {"weights": model.state_dict(), "average": average}
 
 
-@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
-@pytest.mark.parametrize("stage", [1, 2, 3])
-def test_two_ranks_match_one_and_plain_pytorch(data, stage, optimizer):
-    """Two ranks take micro-batches of two rows, so their numbers of target tokens all differ."""
-    command = ["--data", data, *SHORT, "--set", f"train.optimizer={optimizer}"]
-    command += ["--set", "model.layers_per_block=1", "--deepspeed_config", f"zero{stage}"]
-    bgnmt("train", *command, "--run", "one")
-    on_ranks(2, *command, "--run", "two", "--set", "train.micro_batch_tokens=128")
-    assert_same_run("one", "two", tolerance=2e-5)
-    for name in ("loss", "gradient_norm", "valid_bleu", "valid_perplexity"):
-        assert metrics("two")[-1][name] == pytest.approx(metrics("one")[-1][name], rel=1e-4)
-    run = Run(Path("two"))
-    for kind, expected in plain_training(data, run.record().recipe).items():
-        torch.testing.assert_close(run.checkpoints.tensors(6, kind), expected, atol=2e-5, rtol=0)
+LEAN = ["--set", "model.layers_per_block=1"]
+OFFLOAD = {"offload_optimizer": {"device": "cpu", "pin_memory": True}}
+# What each ZeRO table must train alike, and with which optimizer.
+SPREADS = {
+    "0": ({"stage": 0}, "muon"),
+    "1": ({"stage": 1}, "muon"),
+    "2": ({"stage": 2}, "muon"),
+    "3": ({"stage": 3}, "muon"),
+    "2 adamw": ({"stage": 2}, "adamw"),
+    "3 adamw": ({"stage": 3}, "adamw"),
+    "2 reordered": ({"stage": 2, "round_robin_gradients": True, "overlap_comm": True}, "muon"),
+    "3 sub-groups": ({"stage": 3, "sub_group_size": 0}, "muon"),
+    "1 offloaded": ({"stage": 1, "cpu_offload": True}, "adamw"),
+    "2 offloaded": ({"stage": 2, **OFFLOAD}, "muon"),
+    "3 offloaded": ({"stage": 3, **OFFLOAD, "offload_param": {"device": "cpu"}}, "muon"),
+    "2 lamb": ({"stage": 2}, "lamb"),
+}
+HALVES = [(precision, stage) for precision in ("bf16", "fp16") for stage in range(4)]
+
+
+def spread_command(data, name, folder):
+    zero, optimizer = SPREADS[name]
+    config = write_config({"zero_optimization": zero}, folder / f"{name}.json")
+    command = ["train", "--data", data, *SHORT, *LEAN, "--set", f"train.optimizer={optimizer}"]
+    return [*command, "--deepspeed_config", config]
+
+
+def half_command(data, precision, stage, folder):
+    config = read_config("zero2") | {"zero_optimization": {"stage": stage}}
+    config[precision] = {"enabled": True}
+    if precision == "fp16":  # so that the scale both falls and rises within the run
+        config["fp16"] |= {"initial_scale_power": 26, "loss_scale_window": 2}
+    path = write_config(config, folder / f"{precision}-{stage}.json")
+    command = ["train", "--data", data, *SHORT, "--deepspeed_config", path]
+    return [*command, *options({"train.micro_batch_tokens": 128, "train.log_every": 1})]
+
+
+@pytest.fixture(scope="module")
+def on_two_ranks(data, tmp_path_factory):
+    """The first four updates of each run below, by one pair of ranks.
+
+    They take micro-batches of two rows, so their numbers of target tokens all differ.
+    """
+    folder = tmp_path_factory.mktemp("two")
+    small = ["--set", "train.micro_batch_tokens=128"]
+    commands = {name: [*spread_command(data, name, folder), *small] for name in SPREADS}
+    commands |= {f"{p}-{stage}": half_command(data, p, stage, folder) for p, stage in HALVES}
+    run_on_ranks(
+        2, [[*c, "--run", folder / name, "--stop-after", 4] for name, c in commands.items()]
+    )
+    return folder
+
+
+@pytest.mark.xdist_group("two ranks")
+@pytest.mark.parametrize("name", SPREADS)
+def test_two_ranks_and_then_one_match_one_and_plain_pytorch(data, on_two_ranks, name, tmp_path):
+    command, two = spread_command(data, name, tmp_path), on_two_ranks / name
+    bgnmt(*command, "--run", "one")
+    assert "from step 4" in bgnmt(*command, "--run", two).stderr
+    assert_same_run("one", two, tolerance=2e-5)
+    for ours, theirs in zip(metrics("one"), metrics(two), strict=True):
+        for key in ours.keys() & {"loss", "lr", "gradient_norm", "valid_perplexity"}:
+            assert theirs[key] == pytest.approx(ours[key], rel=1e-4)
+    run = Run(two)
+    if SPREADS[name][1] != "lamb":
+        for kind, expected in plain_training(data, run.record().recipe).items():
+            actual = run.checkpoints.tensors(6, kind)
+            torch.testing.assert_close(actual, expected, atol=2e-5, rtol=0)
+
+
+@pytest.mark.xdist_group("two ranks")
+@pytest.mark.parametrize(("precision", "stage"), HALVES)
+def test_half_precision_follows_fp32_and_resumes(data, on_two_ranks, precision, stage, tmp_path):
+    command, two = (
+        half_command(data, precision, stage, tmp_path),
+        on_two_ranks / f"{precision}-{stage}",
+    )
+    bgnmt(*command, "--run", "whole")
+    bgnmt(*command, "--run", "parts", "--stop-after", 3)
+    bgnmt(*command, "--run", "parts")
+    assert_same_run("whole", "parts")
+    bgnmt(*command, "--run", two)
+    assert last_state(two).updates == last_state("whole").updates == 6  # overflows cost no batch
+
+    bgnmt("train", "--data", data, *SHORT, "--set", "train.log_every=1", "--run", "exact")
+    for run in ("whole", two):
+        for key in ("loss", "gradient_norm"):
+            half, exact = ([record[key] for record in metrics(r)] for r in (run, "exact"))
+            assert half == pytest.approx(exact, rel=0.05) and half != pytest.approx(exact, rel=1e-6)
+    if precision == "fp16":
+        assert Run(two).checkpoints.tensors(6, "loss_scale")["cur_scale"] < 2**26
+
+
+@pytest.mark.parametrize("stage", range(4))
+@pytest.mark.parametrize(
+    ("precision", "dtype"),
+    [("fp32", torch.float32), ("bf16", torch.bfloat16), ("fp16", torch.float16)],
+)
+def test_the_model_computes_in_its_precision_and_skips_a_bad_gradient(
+    data, stage, precision, dtype
+):
+    config = {"zero_optimization": {"stage": stage}, "fp16": {"enabled": precision == "fp16"}}
+    engine, part = start_engine(data, config | {"bf16": {"enabled": precision == "bf16"}})
+    seen = []
+    engine.model.decoder.register_forward_hook(lambda *call: seen.append(call[-1].dtype))
+    for step in range(3):
+        assert engine.update(step, part).applied
+    assert set(seen) == {dtype}
+
+    def snapshot():
+        rate = engine.optimizer.param_groups[0]["lr"]
+        return [engine.gather(kind, torch.device("cpu")) for kind in engine.kinds], rate
+
+    before = snapshot()
+    assert not engine.update(3, part._replace(weight=math.nan)).applied
+    torch.testing.assert_close(snapshot(), before, atol=0, rtol=0)
+    assert engine.update(4, part).applied and engine.optimizer.updates == 4
+    assert all(weight.isfinite().all() for weight in snapshot()[0][0].values())
+
+
+def test_a_run_changes_its_precision_and_stage(data):
+    command = ["train", "--data", data, "--run", "run", *SHORT]
+    bgnmt(*command, "--stop-after", 3)
+    fp16 = write_config({"fp16": {"enabled": True}})
+    assert "ZeRO-0 in fp16" in bgnmt(*command, "--deepspeed_config", fp16, "--stop-after", 5).stderr
+    bgnmt(*command, "--deepspeed_config", "zero3")
+    assert last_state("run").updates == 6
 
 
 def test_short_and_long_targets_on_one_shard_and_more_ranks_than_rows():
@@ -117,32 +227,6 @@ def test_short_and_long_targets_on_one_shard_and_more_ranks_than_rows():
     assert_same_run("one", "three", tolerance=1e-4)
 
 
-@pytest.mark.parametrize("stage", [1, 2, 3])
-def test_bf16_trains_resumes_and_consolidates(data, stage):
-    config = json.loads((REPO / f"ds_configs/zero{stage}.json").read_text())
-    Path("ds.json").write_text(json.dumps(config | {"bf16": {"enabled": True}}))
-    command = ["train", "--data", data, "--deepspeed_config", "ds.json"]
-    command += options(
-        {"train.micro_batch_tokens": 192, "train.learning_rate": 0.02, "train.steps": 10}
-    )
-    assert "in bf16" in bgnmt(*command, "--run", "whole").stderr
-    assert metrics("whole")[-1]["loss"] < metrics("whole")[0]["loss"] - 0.3
-    bgnmt(*command, "--run", "parts", "--stop-after", 7)
-    bgnmt(*command, "--run", "parts")
-    assert_same_run("whole", "parts")
-    bgnmt("consolidate", "parts", "--step", 10, "--out", "model")
-    assert Translator.load("model").models[0].embedding.dtype == torch.float32
-
-
-def start_engine(data, stage=2, **changes):
-    ranks, prepared = join_ranks("cpu"), Prepared(data)
-    from bgnmt.training.engine import Engine
-
-    recipe = prepared.recipe.resolve(prepared.recipe.settings() | changes)
-    plan = Plan.of(recipe, prepared.manifest, read_config(f"zero{stage}"), 1, False)
-    return Engine(plan, ranks), next(load_updates(prepared, plan, ranks, 0))
-
-
 @pytest.mark.parametrize(
     ("peak", "changes"),
     [(1e-3, {}), (2e-3, {"train.learning_rate": 2e-3, "train.final_rate_ratio": 0.05})],
@@ -150,7 +234,7 @@ def start_engine(data, stage=2, **changes):
 )
 def test_the_engine_applies_the_reference_schedule_at_each_boundary(data, peak, changes):
     train = {k: v for k, v in load_settings("reference").items() if k.startswith("train.")}
-    engine, share = start_engine(data, **train | changes | {"model.attention": "causal"})
+    engine, part = start_engine(data, **train | changes | {"model.attention": "causal"})
     assert type(engine.deepspeed.lr_scheduler).__name__ == "WarmupCosineLR"
     expected = {
         1501: peak / 2,
@@ -160,27 +244,8 @@ def test_the_engine_applies_the_reference_schedule_at_each_boundary(data, peak, 
         250_000: 1e-4,
     }
     for updates, rate in expected.items():
-        engine.set_updates(updates - 1)
-        engine.update(0, share.batches, torch.tensor(share.weight))
-        assert engine.rate == pytest.approx(rate, rel=1e-6)
-
-
-@pytest.mark.parametrize("stage", [1, 2, 3])
-def test_a_gradient_that_is_not_finite_skips_the_update(data, stage):
-    engine, share = start_engine(data, stage)
-    engine.set_updates(5)
-    engine.deepspeed.optimizer.get_grad_norm_direct = None  # ZeRO's slower norm must go unused
-
-    def snapshot():
-        return [engine.gather(kind, torch.device("cpu")) for kind in engine.kinds], engine.rate
-
-    before = snapshot()
-    engine.update(5, share.batches, torch.tensor(math.nan))
-    assert not engine.applied
-    torch.testing.assert_close(snapshot(), before, atol=0, rtol=0)
-    engine.update(6, share.batches, torch.tensor(share.weight))
-    assert engine.applied and engine.optimizer.updates == 6
-    assert all(weight.isfinite().all() for weight in snapshot()[0][0].values())
+        engine.restore(partial(engine.gather, device=torch.device("cpu")), updates)
+        assert engine.update(0, part).rate == pytest.approx(rate, rel=1e-6)
 
 
 def test_a_streak_of_skipped_updates_stops_the_run(data):
@@ -212,10 +277,10 @@ def test_a_consolidated_model_has_the_engines_loss_and_ties(data, stage):
     bgnmt("consolidate", "run", "--step", 6, "--out", "model")
     model = Translator.load("model").models[0]
     assert model.output is model.embedding
-    engine, share = start_engine(data, stage, **{"model.dropout": 0})
+    weights = Run(Path("run")).checkpoints.tensors(6, "weights")
+    engine, part = start_engine(data, read_config(f"zero{stage}"), weights, **{"model.dropout": 0})
     assert torch.nn.functional.linear is torch._C._nn.linear  # ZeRO-3's would not compile
-    engine.scatter("weights", Run(Path("run")).checkpoints.tensors(6, "weights"))
-    torch.testing.assert_close(model(share.batches[0]), engine.deepspeed(share.batches[0]))
+    torch.testing.assert_close(model(part.batches[0]), engine.deepspeed(part.batches[0]))
 
 
 @pytest.mark.parametrize("stage", [2, 3])

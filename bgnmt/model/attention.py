@@ -45,7 +45,7 @@ def _attend_to_intervals(
         inside = (key >= intervals[row, query, 0]) & (key < intervals[row, query, 1])
         return torch.where(inside, score, -torch.inf)
 
-    return flex_attention(queries, keys, values, score_mod=mask_score)  # type: ignore[return-value]
+    return flex_attention(queries, keys, values, score_mod=mask_score)
 
 
 def interval_mask(intervals: Tensor, length: int, dtype: torch.dtype) -> Tensor:

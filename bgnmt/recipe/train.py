@@ -18,8 +18,8 @@ class TrainSettings(Table):
         "auto", RUN, 'in one update, over all ranks; "auto" follows the corpus size'
     )
     seed: Count = setting(1, RUN, "for the first weights, the order of the data, and dropout")
-    optimizer: Literal["muon", "adamw", "adam", "lion", "adagrad", "sgd"] = setting(
-        "muon", RUN, "muon (with AdamW for all but matrices), adamw, adam, lion, adagrad or sgd"
+    optimizer: Literal["muon", "adamw", "adam", "lamb", "lion", "adagrad", "sgd"] = setting(
+        "muon", RUN, "muon (AdamW for all but matrices), adamw, adam, lamb, lion, adagrad or sgd"
     )
     learning_rate: Positive = setting(
         0.002, RUN, "the peak rate, but for Muon's; with noam, a factor on that formula"

@@ -1,12 +1,13 @@
-"""The DeepSpeed JSON file says how training is spread. The recipe fills in its "auto" entries."""
+"""The DeepSpeed JSON file: reading it, and filling it in from the recipe."""
 
+import copy
 import json
 from pathlib import Path
 from typing import Any
 
 from bgnmt.data.stream import Split
-from bgnmt.errors import UserError, suggestion
-from bgnmt.recipe import Recipe
+from bgnmt.errors import UserError
+from bgnmt.recipe import Recipe, TrainSettings
 
 Config = dict[str, Any]
 
@@ -18,99 +19,139 @@ SHIPPED = (
     else _PACKAGE.parent / "ds_configs"
 )
 
-# DeepSpeed ignores keys that it does not know, so a misspelt one would pass in silence.
-KEYS = """
-    bf16 comms_logger communication_data_type csv_monitor data_types dump_state flops_profiler
-    gradient_accumulation_steps gradient_clipping memory_breakdown scheduler steps_per_print
-    tensorboard timers train_batch_size train_micro_batch_size_per_gpu wall_clock_breakdown wandb
-    zero_allow_untested_optimizer zero_optimization
-""".split()  # noqa: SIM905
-TABLES = ["bf16", "data_types", "scheduler", "zero_optimization"]
-REFUSED = {
-    "optimizer": "the recipe chooses the optimizer, with train.optimizer",
-    "fp16": "training is in bf16 or fp32",
-    "activation_checkpointing": "use --set train.activation_checkpointing=true",
+# DeepSpeed's schedulers that `train.schedule` has a name for.
+SCHEDULERS = {"cosine": "WarmupCosineLR", "linear": "WarmupDecayLR", "constant": "WarmupLR"}
+
+# For "auto". DeepSpeed's own values would reserve gigabytes.
+ZERO_SIZES = {
+    "reduce_bucket_size": 50_000_000,
+    "allgather_bucket_size": 50_000_000,
+    "stage3_prefetch_bucket_size": 15_000_000,
+    "stage3_param_persistence_threshold": 10_000,
 }
 
 
 def read_config(name: str) -> Config:
     """Read a JSON file, or one of the shipped ones by a name such as zero3."""
+    import hjson  # as DeepSpeed does, so comments and trailing commas are allowed
+
     path = Path(name)
-    if not path.is_file() and path.parent.name in ("", "ds_configs"):
+    if not path.exists() and path.parent.name in ("", "ds_configs"):
         path = SHIPPED / f"{path.name.removesuffix('.json')}.json"
-    if not path.is_file():
+    if not path.exists() or path.is_dir():
         raise UserError(f"There is no DeepSpeed config {name}. Shipped are zero1, zero2 and zero3.")
     try:
-        config = json.loads(path.read_bytes())
-    except ValueError as error:
+        raw = path.read_bytes()
+        config = hjson.loads(raw.decode(json.detect_encoding(raw)), object_pairs_hook=_no_repeats)
+    except (ValueError, IndexError, RecursionError) as error:
         raise UserError(f"{name} is not valid JSON: {error}.") from None
-    if not isinstance(config, dict):
-        raise UserError(f"{name} must hold a JSON object.")
-    for key, value in list(config.items()):
-        if value == {"enabled": False} and key == "fp16":
-            del config[key]
-        elif key in REFUSED:
-            raise UserError(f'Remove "{key}" from {name}: {REFUSED[key]}.')
-        elif key not in KEYS:
-            raise UserError(f'{name} has the unknown key "{key}". {suggestion(key, KEYS)}')
-        elif key in TABLES and not isinstance(value, dict):
-            raise UserError(f'{name}: "{key}" must be an object, as in ds_configs/zero2.json.')
-    zero = config.get("zero_optimization", {})
-    if zero.get("stage") not in (1, 2, 3):
-        raise UserError(f"{name}: zero_optimization.stage must be 1, 2 or 3.")
-    if any(
-        "offload" in key and value not in (False, None, {"device": "none"})
-        for key, value in zero.items()
-    ):
-        raise UserError(f"{name}: offloading is not supported. Use zero3 to save memory.")
-    if zero["stage"] == 1 and config.get("data_types", {}).get("grad_accum_dtype"):
-        raise UserError(f"{name}: grad_accum_dtype needs stage 2 or 3.")
+    if not isinstance(config, dict) or not raw.strip():
+        raise UserError(f"{name} must hold a JSON object, as ds_configs/zero2.json does.")
+    if "bfloat16" in config:  # its older name
+        config.setdefault("bf16", config.pop("bfloat16"))
     return config
 
 
+def _no_repeats(pairs: list[tuple[str, Any]]) -> Config:
+    keys = [key for key, _ in pairs]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise ValueError(f'it sets "{repeated[0]}" twice')
+    return dict(pairs)
+
+
+def look_up(config: Config, key: str, default: Any = None) -> Any:
+    """Return the entry that a key such as "fp16.enabled" names."""
+    value: Any = config
+    for name in key.split("."):
+        if not isinstance(value, dict) or value.get(name) is None:
+            return default
+        value = value[name]
+    return value
+
+
+def without_auto(value: Any) -> Any:
+    """Drop the entries that say "auto" or null, at any depth, so that defaults take their place."""
+    if not isinstance(value, dict):
+        return value
+    return {key: without_auto(x) for key, x in value.items() if x not in ("auto", None)}
+
+
+def offloads(config: Config) -> bool:
+    """Whether ZeRO keeps the optimizer's state in the host's memory."""
+    zero = config["zero_optimization"]
+    return look_up(zero, "offload_optimizer.device") == "cpu" or bool(zero.get("cpu_offload"))
+
+
+def choose_precision(config: Config, fastest: str) -> str:
+    """Return bf16, fp16 or fp32. `fastest` is the first of them that the device has natively."""
+    from pydantic import TypeAdapter
+
+    def switch(key: str, default: Any) -> Any:
+        value = look_up(config, key, default)
+        return value if value == "auto" else TypeAdapter(bool).validate_python(value)
+
+    bf16, fp16 = switch("bf16.enabled", "auto"), switch("fp16.enabled", False)
+    if fp16 is True:
+        return "fp16"
+    if bf16 is True or (bf16 == "auto" and fastest == "bf16"):
+        return "bf16"
+    return "fp16" if fp16 == "auto" and fastest != "fp32" else "fp32"
+
+
 def resolve_config(
-    config: Config, recipe: Recipe, steps: int, warmup: int, split: Split, native_bf16: bool
+    given: Config, recipe: Recipe, steps: int, warmup: int, split: Split, precision: str
 ) -> Config:
-    config = json.loads(json.dumps(config))
-    ours = {
+    """Return what DeepSpeed gets. The recipe must already hold the values that `given` sets."""
+    config = without_auto(copy.deepcopy(given))
+    config.pop("optimizer", None)  # ours does what it says
+    config |= {
         "train_micro_batch_size_per_gpu": split.micro_rows,
         "gradient_accumulation_steps": split.accumulation,
         "train_batch_size": split.micro_rows * split.accumulation * split.ranks,
         "gradient_clipping": recipe.train.clip_norm,
+        "scheduler": resolve_scheduler(given, recipe.train, steps, warmup),
         "zero_allow_untested_optimizer": True,
-        "zero_optimization.compute_grad_norm": True,  # it shows a gradient that is not finite
-        # ZeRO-3's own `linear`, which would replace torch's, breaks compiled graphs.
-        "zero_optimization.memory_efficient_linear": False,
-        "bf16.check_grad_overflow": True,
-        "scheduler.type": "WarmupCosineLR",
-        "scheduler.params.total_num_steps": steps,
-        "scheduler.params.warmup_num_steps": warmup,
-        "scheduler.params.warmup_type": "linear",
-        "scheduler.params.warmup_min_ratio": 0.0,
-        "scheduler.params.cos_min_ratio": recipe.train.final_rate_ratio,
+        "zero_force_ds_cpu_optimizer": False,
     }
-    for key, value in ours.items():
-        *tables, name = key.split(".")
-        table = config
-        for table_name in tables:
-            table = table.setdefault(table_name, {})
-        if table.get(name, "auto") not in ("auto", value):
-            raise UserError(
-                f"The DeepSpeed config sets {key} to {table[name]}, but the recipe makes it "
-                f'{value}. Write "auto" there, and change the recipe with --set.'
-            )
-        table[name] = value
-    if config["bf16"].get("enabled", "auto") == "auto":
-        config["bf16"]["enabled"] = native_bf16
     config.setdefault("timers", {"throughput": {"enabled": False}})  # it would wait for the GPU
+    config.setdefault("bf16", {}).update(enabled=precision == "bf16", check_grad_overflow=True)
+    # `auto_cast` would round the loss weights, the only input that is not an integer.
+    config.setdefault("fp16", {}).update(enabled=precision == "fp16", auto_cast=False)
+
+    zero = config.setdefault("zero_optimization", {})
+    zero["stage"] = int(zero.get("stage", 0))
+    zero["compute_grad_norm"] = True  # it shows a gradient that is not finite
+    zero["memory_efficient_linear"] = False  # ZeRO-3's own `linear` breaks compiled graphs
+    for key, size in ZERO_SIZES.items():
+        if look_up(given, f"zero_optimization.{key}") == "auto":
+            zero[key] = size
+
+    accumulates_in = look_up(config, "data_types.grad_accum_dtype")
+    if accumulates_in and (precision == "fp32" or zero["stage"] == 0):
+        del config["data_types"]["grad_accum_dtype"]  # they accumulate in the weights' own type
+    elif accumulates_in and zero["stage"] == 1:
+        zero["stage"] = 2  # the same sums, without the optimizer of its own that stage 1 would use
     return config
 
 
-def check_config(config: Config) -> None:
-    """Have DeepSpeed read a resolved config now, before a job is queued or a run stores it."""
-    from deepspeed.runtime.config import DeepSpeedConfig
+def resolve_scheduler(given: Config, train: TrainSettings, steps: int, warmup: int) -> Config:
+    """Return the "scheduler" entry, with the recipe's values in it."""
+    given_type = look_up(given, "scheduler.type")
+    params = look_up(given, "scheduler.params", {})
+    if train.schedule == "custom":
+        lengths = {name: steps for name in ("T_max", "total_steps") if params.get(name) == "auto"}
+        return {"type": given_type, "params": without_auto(params) | lengths}
 
-    try:
-        DeepSpeedConfig(config | {"train_batch_size": None})  # it does not know the ranks yet
-    except (AssertionError, TypeError, ValueError) as error:
-        raise UserError(f"DeepSpeed refuses its config: {error}") from None
+    kind = SCHEDULERS.get(train.schedule, "WarmupCosineLR")  # under noam it goes unused
+    params = params if kind == given_type else {"warmup_type": "auto"}
+    ours: Config = {"warmup_num_steps": warmup}
+    if kind != "WarmupLR":
+        ours["total_num_steps"] = steps
+    if kind == "WarmupCosineLR":
+        defaults = {"warmup_type": "linear", "warmup_min_ratio": 0.0}
+        ours["cos_min_ratio"] = train.final_rate_ratio
+    else:
+        warmup_type = "linear" if "warmup_type" in params else "log"  # DeepSpeed's default
+        defaults = {"warmup_type": warmup_type, "warmup_min_lr": 0.0}
+        ours["warmup_max_lr"] = train.learning_rate
+    return {"type": kind, "params": defaults | without_auto(params) | ours}

@@ -1,26 +1,36 @@
 """The DeepSpeed engine: one update at a time, and its sharded state as whole tensors."""
 
+import logging
+import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 import deepspeed
 import torch
-import torch.nn.functional as F
-from deepspeed import utils as zero
 from torch import Tensor
 
-from bgnmt.data.batch import Batch
 from bgnmt.data.prepared import Prepared
 from bgnmt.model.attention import without_cudnn_attention
 from bgnmt.model.transformer import Transformer
 from bgnmt.runs.checkpoints import WEIGHTS
 from bgnmt.text.cleaning import fingerprint
-from bgnmt.training.acceleration import accelerate
-from bgnmt.training.loader import MicroBatches
-from bgnmt.training.optimizer import NoamLR, ShardedOptimizer
+from bgnmt.training import deepspeed_internals as internals
+from bgnmt.training import partitions
+from bgnmt.training.acceleration import Compiler, accelerate
+from bgnmt.training.loader import MicroBatches, sample_updates
+from bgnmt.training.optimizer import ShardedOptimizer
+from bgnmt.training.partitions import Partition
 from bgnmt.training.plan import Plan
 from bgnmt.training.ranks import Ranks, SharedError
+from bgnmt.training.schedules import NoamLR, fast_forward
+from bgnmt.training.self_check import Trial, compare
+
+log = logging.getLogger(__name__)
+
+LOSS_SCALE = "loss_scale"  # the kind of state that only fp16 has
+GRAPH_TRIALS = 3  # torch runs a CUDA graph's code once, records it next, and only then replays it
 
 
 class Update(NamedTuple):
@@ -35,164 +45,180 @@ class Update(NamedTuple):
 
 
 class Engine:
+    """A model, its optimizer and its schedule, spread over the ranks as the plan says."""
+
     def __init__(self, plan: Plan, ranks: Ranks, weights: dict[str, Tensor] | None = None) -> None:
         """Start from `weights`, or from random ones that the recipe's seed decides."""
-        self.ranks, self.seed = ranks, plan.recipe.train.seed
-        settings, on_gpu = plan.recipe.train, ranks.device.type == "cuda"
-        self.zero3 = plan.zero_stage == 3
+        self.plan, self.ranks, settings = plan, ranks, plan.recipe.train
+        torch.manual_seed(settings.seed)
+        self.model = Transformer(plan.recipe, plan.vocab_size)
+        if weights is not None:
+            self.model.load_state_dict(weights)
+        self.compiler = Compiler()
+        accelerate(self.model, self.compiler, plan, ranks.device)
 
-        torch.manual_seed(self.seed)
-        model = Transformer(plan.recipe, plan.vocab_size)
-        self.weights = dict(model.named_parameters())
-        self.optimizer = ShardedOptimizer(model, settings, plan.bf16)
-        # A CUDA graph writes its gradients to the same memory at each replay, which would undo
-        # their accumulation.
-        self.cuda_graphs = on_gpu and plan.split.accumulation == 1
-        compiled = on_gpu if settings.compile == "auto" else settings.compile
-        accelerate(model, compiled, self.cuda_graphs, settings.activation_checkpointing, self.zero3)
-
+        self.optimizer = ShardedOptimizer(self.model, settings)
         noam = partial(NoamLR, width=plan.recipe.model.width, warmup=plan.warmup)
         try:
             self.deepspeed, *_ = deepspeed.initialize(
-                model=model,
+                model=self.model,
                 optimizer=self.optimizer,
                 lr_scheduler=noam if settings.schedule == "noam" else None,
                 config=plan.deepspeed_config,
             )
-        except ValueError as error:
-            raise SharedError(f"DeepSpeed refuses its config: {error}") from None
-        sharded = self.deepspeed.optimizer
-        if self.zero3:
-            self.optimizer.create_state(sharded.fp32_partitioned_groups_flat)
-            sharded._get_norm_groups = lambda: [self._measure_gradient()]
-        else:
-            self.optimizer.create_state(sharded.single_partition_of_fp32_groups)
-            sharded._lazy_init_hp_params_optimizer_state()  # or it waits for the first update
-            sharded.scaled_global_norm = self._measure_gradient
-            sharded.has_overflow = lambda _: False  # the norm shows that, and ZeRO checks it next
-        if weights is not None:
-            self.scatter(WEIGHTS, weights)
-            self.scatter("average", weights)
+        except (AssertionError, NotImplementedError, TypeError, ValueError) as error:
+            raise SharedError(f"DeepSpeed cannot start with its config: {error}") from None
+        self.scaler = internals.LossScaler(self.deepspeed)
+        internals.replace_gradient_norm(self.deepspeed, self._read_totals)
+        internals.skip_bad_gradients_in_plain_fp32(self.deepspeed)
+        internals.keep_monitors_to_our_events(self.deepspeed)
+
+        parameters = dict(self.model.named_parameters())
+        self.partitions = internals.find_partitions(self.deepspeed, parameters)
+        if weights is not None:  # DeepSpeed made its fp32 copy from the rounded weights
+            self._scatter(WEIGHTS, weights)
+        self.optimizer.attach(self.partitions, ranks.device, plan.precision == "bf16")
 
     def restore(self, read: Callable[[str], dict[str, Tensor]], updates: int) -> None:
+        """Go on from a checkpoint. `read` returns what `gather` did, and the weights are in."""
         for kind in self.kinds:
-            if kind != WEIGHTS:
-                self.scatter(kind, read(kind))
-        self.set_updates(updates)
+            if kind == LOSS_SCALE:
+                with suppress(FileNotFoundError):  # the run has so far been in another precision
+                    self.scaler.restore({name: x.item() for name, x in read(kind).items()})
+            elif kind != WEIGHTS:
+                self._scatter(kind, read(kind))
+        self.optimizer.updates = updates
+        fast_forward(self.deepspeed.lr_scheduler, updates)
 
-    def warm_up(self, data: Prepared, step: int) -> None:
-        """Compile, if this run does."""
+    def warm_up(self, data: Prepared) -> str | None:
+        """Compile, if this run does, and check the result against the plain model.
+
+        If that fails, the plain model trains, and this returns the reason.
+        """
+        if not self.plan.compiles(self.ranks.device):
+            return None
+        log.info("Compiling, which can take a few minutes. The result is then checked.")
+        trials = GRAPH_TRIALS if self.plan.uses_cuda_graphs(self.ranks.device) else 1
+        *others, checked = sample_updates(data, self.plan, self.ranks, trials)
+        self.model.dropout.switch(False, self.ranks.device)
+        plain = self._try_update(checked)
+        torch.cuda.empty_cache()
+        with self.compiler.compiling():
+            *_, tuned = [self._try_update(part) for part in [*others, checked]]
+        self.model.dropout.switch(True, self.ranks.device)
+
+        failure = next(filter(None, self.ranks.gather(self.compiler.failure)), None)
+        if failure and self.plan.recipe.train.compile is True:
+            raise SharedError(f"{failure} To do without it, add --set train.compile=false.")
+        problem = failure or compare(tuned, plain, self.plan.precision, self.ranks.device)
+        if problem:
+            log.warning(f"{problem} Training goes on uncompiled, which is slower.")
+        else:
+            log.info("The compiled model gives the plain model's loss and gradient.")
+            self.compiler.enabled = True
+        if self.ranks.device.type == "cuda":
+            for orthogonalizer in self.optimizer.orthogonalizers.values():
+                orthogonalizer.capture()
+        return problem
+
+    def update(self, step: int, part: MicroBatches, flags: Sequence[bool] = ()) -> Update:
+        """Train on this rank's `part` of an update, and find out if any rank raises each flag."""
+        scaler_before = self.scaler.state()
+        while True:  # an overflow in fp16 costs no batch: it is tried again at a lower loss scale
+            can_retry = self.scaler.can_fall
+            update = self._attempt(step, part, flags)
+            self.scaler.adapt(overflow=not update.applied)
+            if update.applied or not (can_retry and math.isfinite(update.loss)):
+                break
+        if not update.applied:  # so the scale was not the cause
+            self.scaler.restore(scaler_before)
+        elif self.optimizer.trial is None:
+            self.optimizer.updates += 1
+        return update
+
+    @without_cudnn_attention()
+    def _attempt(self, step: int, part: MicroBatches, flags: Sequence[bool]) -> Update:
+        rate, loss_scale = self.optimizer.param_groups[0]["lr"], self.scaler.left_to_us
+        self._counts = self.ranks.add_up(torch.tensor([part.weight, part.tokens, *flags]))
+        # Dividing by the loss weights of the whole update, and undoing DeepSpeed's mean over the
+        # ranks, makes each token count alike however the rows are dealt.
+        factor = self.ranks.size * loss_scale / self._counts[0].clamp(min=1e-6)
+        self._cross_entropies: list[Tensor] = []
+        self._totals: list[float] = []
+        self.compiler.begin_update()
+        for number, batch in enumerate(part.batches):
+            self._seed_dropout(f"{self.plan.recipe.train.seed} {step} {self.ranks.rank} {number}")
+            with self.compiler.paused(not part.fits[number]):
+                loss, cross_entropy = self.deepspeed(batch.to(self.ranks.device))
+                self._cross_entropies.append(cross_entropy)
+                self.deepspeed.backward(loss * factor, scale_wrt_gas=False)
+            self.deepspeed.step()
+        if not self._totals:  # DeepSpeed found the gradient's norm by itself
+            self._read_totals(torch.zeros_like(factor))
+        if self.plan.zero_stage == 3 and self.ranks.device.type == "cuda":
+            torch.cuda.synchronize()  # its next gather is on a stream that waits for no other
+
+        cross_entropy, weight, tokens, *raised = self._totals
+        return Update(
+            loss=cross_entropy / max(weight, 1e-6),
+            tokens=int(tokens),
+            gradient_norm=float(self.deepspeed.get_global_grad_norm()) / loss_scale,
+            rate=rate,
+            applied=self.deepspeed.was_step_applied(),
+            flags=[count > 0 for count in raised],
+        )
+
+    def _read_totals(self, squared_norm: Tensor) -> Tensor:
+        """Return the gradient's norm, and note the other totals. This is an update's one wait."""
+        sums = self.ranks.add_up(torch.stack([squared_norm, *self._cross_entropies]))
+        totals = torch.cat([sums, self._counts]).cpu()
+        cross_entropies, counts = totals[1 : len(sums)], totals[len(sums) :]
+        self._totals = [float(cross_entropies.sum()), *counts.tolist()]
+        return totals[0].sqrt()
+
+    def _try_update(self, part: MicroBatches) -> Trial:
+        """Take a gradient all the way to the optimizer, and change nothing."""
+        scaler_before, self.optimizer.trial = self.scaler.state(), {}
+        with internals.schedule_paused(self.deepspeed):
+            update = self.update(0, part)
+        gradients, self.optimizer.trial = self.optimizer.trial, None
+        self.scaler.restore(scaler_before)
+        return Trial(update.loss, update.gradient_norm, gradients)
+
+    def _seed_dropout(self, place_in_run: str) -> None:
+        if self.ranks.device.type == "cuda":
+            torch.cuda.manual_seed(fingerprint(place_in_run))
+        else:
+            torch.default_generator.manual_seed(fingerprint(place_in_run))
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of tensor that make up the state: the weights, and what is kept beside them."""
+        kept = {kind for p in self.partitions for kind in self.optimizer.state[p.weights]}
+        return [WEIGHTS, *sorted(kept), *([LOSS_SCALE] if self.scaler.is_dynamic else [])]
+
+    def gather(self, kind: str, device: torch.device | None) -> dict[str, Tensor]:
+        """Join the ranks' shards into fp32 tensors. All call it; without a device none is kept."""
+        if kind == LOSS_SCALE:
+            return {name: torch.tensor(value) for name, value in self.scaler.state().items()}
+        values_of = partial(self._values, kind)
+        return partitions.gather(self._having(kind), values_of, self.ranks.device, device)
+
+    def _scatter(self, kind: str, tensors: dict[str, Tensor]) -> None:
+        partitions.scatter(self._having(kind), partial(self._values, kind), tensors)
+
+    def _having(self, kind: str) -> list[Partition]:
+        state = self.optimizer.state
+        return [p for p in self.partitions if kind == WEIGHTS or kind in state[p.weights]]
+
+    def _values(self, kind: str, partition: Partition) -> Tensor:
+        weights = partition.weights
+        return weights if kind == WEIGHTS else self.optimizer.state[weights][kind]
 
     def monitor(self, events: list[tuple[str, float, int]]) -> None:
         """Pass (tag, value, step) to the monitors that the DeepSpeed config has turned on."""
         self.deepspeed.monitor.write_events(events)
 
     def close(self) -> None:
+        """Free what DeepSpeed holds, so that this process can build another engine."""
         self.deepspeed.destroy()
-
-    @without_cudnn_attention()
-    def update(self, step: int, part: MicroBatches, flags: Sequence[bool] = ()) -> Update:
-        totals = self.ranks.add_up(torch.tensor([part.weight, part.tokens, *flags]))
-        loss = float(self.ranks.add_up(self._update(step, part.batches, totals[0])))
-        _, tokens, *raised = totals.tolist()
-        flags = [count > 0 for count in raised]
-        return Update(loss, int(tokens), self.gradient_norm, self.last_rate, self.applied, flags)
-
-    def _update(self, step: int, batches: Sequence[Batch], total_weight: Tensor) -> Tensor:
-        """Make one update, and return this rank's share of its mean cross-entropy.
-
-        `total_weight` sums the loss weights of all ranks and micro-batches. Dividing by it, and
-        undoing DeepSpeed's mean over those, makes each token count alike however rows are dealt.
-        """
-        total_weight = total_weight.clamp(min=1e-6)
-        scale = self.ranks.size * len(batches) / total_weight
-        cross_entropy = torch.zeros_like(total_weight)
-        self.last_rate = self.rate
-        if self.cuda_graphs:
-            torch.compiler.cudagraph_mark_step_begin()
-        for number, batch in enumerate(batches):
-            self._seed_dropout(fingerprint(f"{self.seed} {step} {self.ranks.rank} {number}"))
-            loss, part = self.deepspeed(batch.to(self.ranks.device))
-            cross_entropy += part
-            self.deepspeed.backward(loss * scale)
-            self.deepspeed.step()
-        self.optimizer.updates += self.applied
-        if self.zero3 and self.ranks.device.type == "cuda":
-            torch.cuda.synchronize()  # its next gather is on a stream that waits for no other
-        return cross_entropy / total_weight
-
-    def _measure_gradient(self) -> Tensor:
-        """Return the whole gradient's norm, on the host, for ZeRO to check and to clip by.
-
-        ZeRO's own way exchanges a norm for each parameter group and keeps it on the device, so it
-        waits for a GPU several times for each group. This is the one wait of an update.
-        """
-        groups = self.deepspeed.optimizer.averaged_gradients.values()
-        parts = (part.flatten().float() for group in groups for part in group)
-        return self.ranks.add_up(torch.stack([part @ part for part in parts]).sum()).sqrt().cpu()
-
-    def _seed_dropout(self, seed: int) -> None:
-        if self.ranks.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-        else:
-            torch.default_generator.manual_seed(seed)
-
-    @property
-    def applied(self) -> bool:
-        """Whether the last update took place. One with a gradient that is not finite does not."""
-        return self.deepspeed.was_step_applied()
-
-    @property
-    def rate(self) -> float:
-        """AdamW's learning rate for the coming update."""
-        return self.optimizer.param_groups[0]["lr"]
-
-    @property
-    def gradient_norm(self) -> float:
-        return float(self.deepspeed.get_global_grad_norm() or 0)
-
-    @property
-    def kinds(self) -> list[str]:
-        """The kinds of tensor that make up the state: the weights, and what the optimizer keeps."""
-        return [WEIGHTS, *sorted({kind for kept in self.optimizer.kinds.values() for kind in kept})]
-
-    def gather(self, kind: str, device: torch.device | None) -> dict[str, Tensor]:
-        """Join the ranks' shards into fp32 tensors. All call it; without a device none is kept."""
-        whole = {}
-        for name, weight in self._having(kind).items():
-            if kind == WEIGHTS:
-                value = zero.safe_get_full_fp32_param(weight)
-            else:
-                value = zero.safe_get_full_optimizer_state(weight, kind)
-            if device is not None:
-                whole[name] = value.detach().to(device, copy=True)
-        return whole
-
-    def scatter(self, kind: str, whole: dict[str, Tensor]) -> None:
-        """Give each rank its shard of what `gather` returned, on any number of ranks."""
-        set_weight, set_state = (
-            (zero.safe_set_local_fp32_param, zero.safe_set_local_optimizer_state)
-            if self.zero3
-            else (zero.safe_set_full_fp32_param, zero.safe_set_full_optimizer_state)
-        )
-        for name, weight in self._having(kind).items():
-            value, computed_with = whole[name], weight
-            if self.zero3:
-                # DeepSpeed's setters for whole tensors fail unless the ranks divide them.
-                computed_with = weight.ds_tensor  # type: ignore[attr-defined]
-                size = computed_with.numel()
-                value = value.flatten()[self.ranks.rank * size :][:size]
-                value = F.pad(value, (0, size - len(value)))
-            if kind == WEIGHTS:
-                set_weight(weight, value)
-                computed_with.data.copy_(value)
-            else:
-                set_state(weight, value, kind)
-
-    def set_updates(self, updates: int) -> None:
-        self.optimizer.updates = updates
-        self.deepspeed.lr_scheduler.step(updates - 1)
-
-    def _having(self, kind: str) -> dict[str, Tensor]:
-        kinds = self.optimizer.kinds
-        return {n: w for n, w in self.weights.items() if kind == WEIGHTS or kind in kinds[w]}

@@ -172,7 +172,7 @@ def start_trainer(
     engine = Engine(plan, ranks, read(WEIGHTS) if state.step else initial_weights)
     if state.step:
         engine.restore(read, state.updates)
-    engine.warm_up(data, state.step)
+    engine.warm_up(data)
     try:
         with Metrics(run, state.step) if ranks.leads else nullcontext() as metrics:
             yield Trainer(plan, data, run, ranks, engine, state, stop, lock, metrics)

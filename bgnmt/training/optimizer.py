@@ -1,135 +1,162 @@
-"""AdamW, Muon and the moving average of the weights, as one optimizer that ZeRO can shard.
+"""The update rules and the moving average of the weights, as one optimizer that ZeRO can shard.
 
-ZeRO flattens each parameter group and hands the optimizer this rank's slice, with a gradient that
-is already averaged, checked and clipped. AdamW and the average work number by number, so a slice
-is all that they need. Muon needs whole matrices: each of its tensors is a group of its own, so
-that the ranks' slices, end to end, are that tensor under every ZeRO stage.
+DeepSpeed hands it this rank's partitions, with a gradient that is already averaged, checked and
+clipped. DeepSpeed's own optimizers are not used: most need a CUDA compiler, and their state would
+have no place for the average.
 """
 
-import math
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from deepspeed.runtime.lr_schedules import WarmupCosineLR
 from torch import Tensor
-from torch.optim.adamw import adamw
+from torch.optim.adam import adam
 
 from bgnmt.model.transformer import Transformer, blocks_of
 from bgnmt.recipe import TrainSettings
+from bgnmt.training import muon
+from bgnmt.training.partitions import Partition
 
-MUON_MOMENTUM = 0.95
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # from Keller Jordan's Muon
-NEWTON_SCHULZ_STEPS = 5
+# What each rule keeps beside a weight. `ShardedOptimizer` has a method of each name.
+MOMENTS = {
+    "muon": ["momentum"],
+    "adamw": ["momentum", "variance"],
+    "adam": ["momentum", "variance"],
+    "lamb": ["momentum", "variance"],
+    "lion": ["momentum"],
+    "adagrad": ["variance"],
+    "sgd": ["momentum"],
+}
+LAMB_TRUST = (0.01, 10.0)  # the limits of its trust ratio, as in DeepSpeed
 
 Group = dict[str, Any]
+State = dict[str, Tensor]
 
 
 class ShardedOptimizer(torch.optim.Optimizer):
-    def __init__(self, model: Transformer, settings: TrainSettings, bf16: bool) -> None:
-        self.settings, self.bf16 = settings, bf16
+    """Three groups of parameters: embeddings, the layers' matrices, and gains with biases."""
+
+    def __init__(self, model: Transformer, settings: TrainSettings) -> None:
+        self.settings = settings
         self.updates = 0  # how many have been applied; the engine keeps it current
-        matrices = [
-            getattr(block, name) for block in blocks_of(model) for name in block.projections
-        ]
-        tables = list(model.parameters(recurse=False))
-        large = set(matrices + tables)
-        uses_muon = settings.optimizer == "muon"
-        groups: list[Group] = [
-            {"params": tables + ([] if uses_muon else matrices), "decay": settings.weight_decay},
-            {
-                "params": [weight for weight in model.parameters() if weight not in large],
-                "decay": 0,
-            },
-        ]
-        if uses_muon:
-            muon = {"lr": settings.muon_learning_rate, "decay": settings.muon_weight_decay}
-            groups += [{"params": [m], "muon_shape": tuple(m.shape), **muon} for m in matrices]
-        super().__init__(groups, {"lr": settings.learning_rate, "muon_shape": None})
+        self.overflow = False  # if set, `step` does nothing
+        self.trial: dict[Partition, Tensor] | None = (
+            None  # if set, `step` only notes gradients here
+        )
+        self.partitions: dict[Tensor, Partition] = {}
 
-        # What is kept beside each weight, by kind.
-        self.kinds = {weight: self._kinds(group) for group in groups for weight in group["params"]}
+        matrices = [getattr(b, name) for b in blocks_of(model) for name in b.projections]
+        embeddings = list(model.parameters(recurse=False))
+        decayed = set(matrices + embeddings)
+        rest = [weight for weight in model.parameters() if weight not in decayed]
+        groups: list[Group] = [{"params": embeddings}, {"params": rest, "weight_decay": 0.0}]
+        if settings.optimizer == "muon":
+            # In the order in which they are dealt, so that ranks own much of what they hold.
+            matrices.sort(key=lambda matrix: matrix.shape[-2:])
+            decay = settings.muon_weight_decay
+            groups.append({"params": matrices, "rule": "muon", "weight_decay": decay})
+        else:
+            groups[0]["params"] += matrices
+        defaults = {
+            "rule": "adamw" if settings.optimizer == "muon" else settings.optimizer,
+            "lr": settings.learning_rate,
+            "betas": (settings.beta1, settings.beta2),
+            "weight_decay": settings.weight_decay,
+        }
+        super().__init__(groups, defaults)
 
-    def _kinds(self, group: Group) -> list[str]:
-        moments = ["momentum"] if group["muon_shape"] else ["momentum", "variance"]
-        return moments + ["average"] * bool(self.settings.average_decay)
-
-    def create_state(self, slices: list[Tensor]) -> None:
-        """Set up the state for each group's slice, so that a checkpoint can be loaded into it."""
-        for group, weights in zip(self.param_groups, slices, strict=True):
-            self.state[weights] = {
-                kind: weights.detach().clone() if kind == "average" else torch.zeros_like(weights)
-                for kind in self._kinds(group)
-            }
+    def attach(self, partitions: list[Partition], device: torch.device, bf16: bool) -> None:
+        """Set up the state, once DeepSpeed has cut the weights into partitions."""
+        self.device = device
+        self.partitions = {partition.weights: partition for partition in partitions}
+        self.orthogonalizers = {
+            partition: muon.Orthogonalizer(
+                partition, device, torch.bfloat16 if bf16 else torch.float
+            )
+            for partition in partitions
+            if partition.group["rule"] == "muon"
+        }
+        for weights, partition in self.partitions.items():
+            state = {kind: torch.zeros_like(weights) for kind in MOMENTS[partition.group["rule"]]}
+            if self.settings.average_decay:
+                state["average"] = weights.detach().clone()
+            self.state[weights] = state
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """Update the partitions that DeepSpeed has put into `param_groups` for this call."""
+        if self.overflow or not self.partitions:  # at stage 0 it makes a call while it starts
+            return
         for group in self.param_groups:
             for weights in group["params"]:
                 state = self.state[weights]
-                (self._muon if group["muon_shape"] else self._adamw)(weights, state, group)
+                if self.trial is not None:
+                    self.trial[self.partitions[weights]] = weights.grad.to("cpu", copy=True)
+                    continue
+                getattr(self, f"_{group['rule']}")(weights, weights.grad, state, group)
                 if "average" in state:
                     # Early on, this averages over about the last twentieth of the run so far.
                     decay = min(self.settings.average_decay, self.updates / (self.updates + 20))
                     state["average"].lerp_(weights, 1 - decay)
 
-    def _adamw(self, weights: Tensor, state: dict[str, Tensor], group: Group) -> None:
-        assert weights.grad is not None
-        adamw(
+    def _muon(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
+        orthogonalizer = self.orthogonalizers[self.partitions[weights]]
+        momentum = state["momentum"].lerp_(gradient, 1 - muon.MOMENTUM)
+        direction = orthogonalizer.direction.view_as(weights)
+        direction.copy_(gradient.lerp(momentum, muon.MOMENTUM))  # Nesterov's look ahead
+        orthogonalizer()
+        # The schedule moves one rate. Muon's keeps its ratio to that.
+        rate = group["lr"] * self.settings.muon_learning_rate / self.settings.learning_rate
+        weights.mul_(1 - rate * group["weight_decay"])
+        weights.sub_(direction.to(weights.device), alpha=rate)
+
+    def _adamw(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
+        adam(
             [weights],
-            [weights.grad],
+            [gradient],
             [state["momentum"]],
             [state["variance"]],
             [],
             [torch.full((), float(self.updates), device=weights.device)],
             fused=True,
+            decoupled_weight_decay=group["rule"] == "adamw",
             amsgrad=False,
             maximize=False,
             lr=group["lr"],
-            beta1=self.settings.beta1,
-            beta2=self.settings.beta2,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
             eps=self.settings.epsilon,
-            weight_decay=group["decay"],
+            weight_decay=group["weight_decay"],
         )
 
-    def _muon(self, weights: Tensor, state: dict[str, Tensor], group: Group) -> None:
-        assert weights.grad is not None
-        momentum = state["momentum"].lerp_(weights.grad, 1 - MUON_MOMENTUM)
-        direction = weights.grad.lerp(momentum, MUON_MOMENTUM)  # Nesterov's look ahead
-        direction = direction.bfloat16() if self.bf16 else direction
-        if dist.get_world_size() > 1:
-            mine, direction = direction, direction.new_empty(dist.get_world_size() * len(direction))
-            dist.all_gather(list(direction.split(len(mine))), mine)
+    _adam = _adamw  # which adds the decay to the gradient
 
-        *_, outputs, inputs = shape = group["muon_shape"]
-        matrices = direction[: math.prod(shape)].view(-1, outputs, inputs)  # ZeRO pads the end
-        matrices.copy_(orthogonalize(matrices))
-        rate = group["lr"] * max(1, outputs / inputs) ** 0.5
-        weights.mul_(1 - group["lr"] * group["decay"])
-        weights.sub_(direction.split(len(weights))[dist.get_rank()], alpha=rate)
+    def _lamb(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
+        (beta1, beta2), count, partition = (
+            group["betas"],
+            self.updates + 1,
+            self.partitions[weights],
+        )
+        mean = state["momentum"].lerp_(gradient, 1 - beta1) / (1 - beta1**count)
+        square = state["variance"].lerp_(gradient.square(), 1 - beta2) / (1 - beta2**count)
+        direction = mean / (square.sqrt() + self.settings.epsilon) + group["weight_decay"] * weights
+        size, change = (partition.squared_norms(x, self.device) for x in (weights, direction))
+        ratios = torch.where(size * change > 0, (size / change).sqrt().clamp(*LAMB_TRUST), 1)
+        trust = dict(zip(partition.shapes, ratios.tolist(), strict=True))
+        for fragment in partition.fragments:
+            rate = group["lr"] * trust[fragment.name]
+            fragment.of_partition(weights).sub_(fragment.of_partition(direction), alpha=rate)
 
+    def _lion(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
+        beta1, beta2 = group["betas"]
+        weights.mul_(1 - group["lr"] * group["weight_decay"])
+        weights.sub_(state["momentum"].lerp(gradient, 1 - beta1).sign_(), alpha=group["lr"])
+        state["momentum"].lerp_(gradient, 1 - beta2)
 
-def orthogonalize(matrices: Tensor) -> Tensor:
-    """Bring every singular value of each matrix near 1, by Newton–Schulz iterations."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalize(matrices.mT).mT
-    a, b, c = NEWTON_SCHULZ
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
-    for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
+    def _adagrad(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
+        gradient = gradient.add(weights, alpha=group["weight_decay"])
+        squares = state["variance"].addcmul_(gradient, gradient)
+        weights.addcdiv_(gradient, squares.sqrt() + self.settings.epsilon, value=-group["lr"])
 
-
-class NoamLR(WarmupCosineLR):
-    """The rate of "Attention Is All You Need", behind the interface of DeepSpeed's schedulers."""
-
-    def __init__(self, optimizer: torch.optim.Optimizer, width: int, warmup: int) -> None:
-        self.width = width
-        super().__init__(optimizer, total_num_steps=warmup, warmup_num_steps=warmup)
-        self.step(-1)
-
-    def get_lr(self) -> list[float]:
-        update = self.last_batch_iteration + 2  # the coming one, counted from 1
-        ratio = self.width**-0.5 * min(update**-0.5, update * self.warmup_num_steps**-1.5)
-        return [rate * ratio for rate in self.org_lrs]
+    def _sgd(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
+        gradient = gradient.add(weights, alpha=group["weight_decay"])
+        weights.sub_(state["momentum"].mul_(group["betas"][0]).add_(gradient), alpha=group["lr"])

@@ -2,7 +2,9 @@
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -15,15 +17,29 @@ from bgnmt.recipe import Fixed, NamedSettings, Recipe, Settings, keys_fixed, ove
 from bgnmt.recipe.layers import in_updates, layers_for_training
 from bgnmt.runs.run import Run, RunRecord, installed_versions
 from bgnmt.training.checks import check_data, check_parent, check_resume
-from bgnmt.training.ds_config import Config, check_config, read_config, resolve_config
+from bgnmt.training.devices import fastest_precision
+from bgnmt.training.ds_config import (
+    Config,
+    choose_precision,
+    look_up,
+    read_config,
+    resolve_config,
+    resolve_scheduler,
+)
+from bgnmt.training.ds_faults import find_faults, scheduler_faults
+from bgnmt.training.ds_settings import sets_schedule, settings_in
 from bgnmt.training.ranks import Ranks
 from bgnmt.training.request import Request, requeued
 
 log = logging.getLogger(__name__)
 
+NO_NUMBER = ("auto", None)
+
 
 @dataclass(frozen=True)
 class Plan:
+    """A recipe, worked out for some data and a number of ranks."""
+
     recipe: Recipe
     vocab_size: int
     steps: int
@@ -34,36 +50,57 @@ class Plan:
 
     @classmethod
     def of(
-        cls, recipe: Recipe, manifest: Manifest, config: Config, ranks: int, native_bf16: bool
+        cls, recipe: Recipe, manifest: Manifest, config: Config, ranks: int, fastest: str
     ) -> "Plan":
+        """`fastest` is the fastest precision that the device has: bf16, fp16 or fp32."""
         settings = recipe.train
         steps = settings.steps or math.ceil(settings.epochs * manifest.rows / recipe.batch_rows)
         warmup = in_updates(settings.warmup, steps)
         validate_every = in_updates(settings.validate_every, steps)
         micro_rows = max(1, settings.micro_batch_tokens // recipe.data.context)
         split = Split(recipe.batch_rows, ranks, micro_rows)
-        config = resolve_config(config, recipe, steps, warmup, split, native_bf16)
+        config = resolve_config(
+            config, recipe, steps, warmup, split, choose_precision(config, fastest)
+        )
         return cls(recipe, manifest.vocab_size, steps, warmup, validate_every, split, config)
 
     @property
     def zero_stage(self) -> int:
+        """How much ZeRO shards: 0 is nothing."""
         return self.deepspeed_config["zero_optimization"]["stage"]
 
     @property
-    def bf16(self) -> bool:
-        return self.deepspeed_config["bf16"]["enabled"]
-
-    @property
     def precision(self) -> str:
-        return "bf16" if self.bf16 else "fp32"
+        """What the model computes in: bf16, fp16 or fp32."""
+        enabled = (name for name in ("bf16", "fp16") if self.deepspeed_config[name]["enabled"])
+        return next(enabled, "fp32")
+
+    def compiles(self, device: torch.device) -> bool:
+        """Whether the run tries `torch.compile`."""
+        setting = self.recipe.train.compile
+        return device.type == "cuda" if setting == "auto" else setting
+
+    def uses_cuda_graphs(self, device: torch.device) -> bool:
+        """Whether a compiled pass is one CUDA graph.
+
+        Such a graph writes its gradients to the same memory at each replay, which would undo their
+        accumulation. ZeRO-3 and recomputing need Python to run between the layers.
+        """
+        is_whole = self.zero_stage < 3 and not self.recipe.train.activation_checkpointing
+        return device.type == "cuda" and is_whole and self.split.accumulation == 1
 
 
 def make_plan(
-    request: Request, data: Prepared, run: Run, old: RunRecord | None, step: int, ranks: Ranks
+    request: Request,
+    data: Prepared,
+    run: Run,
+    old: RunRecord | None,
+    step: int,
+    ranks: Ranks,
+    fastest: str | None = None,
 ) -> tuple[Plan, RunRecord]:
     """Plan a new run, or the rest of the `old` one, which is at `step`."""
     manifest = data.manifest
-    native_bf16 = ranks.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
     if old and requeued():
         log.info("This job was requeued, so the run's stored settings hold.")
         request = _after_requeueing(request, data, old)
@@ -73,14 +110,15 @@ def make_plan(
     )
 
     name, settings = _settings(request, data, old, parent)
-    recipe = Recipe.resolve(settings, manifest.tokens)
-    check_data(recipe, settings, request, data)
-    if request.deepspeed_config or not old:
-        config = read_config(request.deepspeed_config or "zero2")
-    else:
-        config = old.deepspeed_file
-    plan = Plan.of(recipe, manifest, config, ranks.size, native_bf16)
-    check_config(plan.deepspeed_config)
+    check_data(Recipe.resolve(settings, manifest.tokens), settings, request, data)
+    plan_for = partial(
+        Plan.of,
+        manifest=manifest,
+        ranks=ranks.size,
+        fastest=fastest or fastest_precision(ranks.device),
+    )
+    plan, config = _apply_config(request, old, settings, manifest.tokens, plan_for)
+    recipe = plan.recipe
     initial = old.initial_weights_checksum if old else None
     record = RunRecord(
         recipe_name=old.recipe_name if old else name,
@@ -96,6 +134,7 @@ def make_plan(
     )
     if old:
         check_resume(old, record, request, run, step)
+        _check_same_scheduler(old, plan, run)
         record.extended_at = old.extended_at if record.steps == old.steps else step
     elif request.extend:
         raise UserError(f"There is no run to extend in {run.folder}.")
@@ -103,6 +142,75 @@ def make_plan(
         check_parent(parent, recipe, data)
     _advise(plan)
     return plan, record
+
+
+def _apply_config(
+    request: Request,
+    old: RunRecord | None,
+    settings: Settings,
+    corpus_tokens: int,
+    plan_for: Callable[..., Plan],
+) -> tuple[Plan, Config]:
+    """Lay the DeepSpeed config's values over the settings. Return the plan, and that config."""
+    name = request.deepspeed_config or (None if old else "zero2")
+    config, faults = find_faults(read_config(name) if name else old.deepspeed_file if old else {})
+    before = plan_for(Recipe.resolve(settings, corpus_tokens), config={})
+    layer = {}
+    if name or request.recipe:  # otherwise the run's stored recipe has these values already
+        layer = settings_in(config, before.recipe, before.split.ranks, faults)
+    if old and "train.batch_tokens" in layer and look_up(config, "train_batch_size") in NO_NUMBER:
+        layer["train.batch_tokens"] = old.recipe.train.batch_tokens  # whatever the ranks now are
+    if old and not sets_schedule(config) and "scheduler" in old.deepspeed_file:
+        config["scheduler"] = old.deepspeed_file["scheduler"]
+
+    in_effect = before.recipe.settings() | {
+        "train.steps": before.steps,
+        "train.warmup": before.warmup,
+        "train.batch_tokens": before.split.rows * before.recipe.data.context,
+    }
+    changed = [key for key in layer if layer[key] != in_effect[key]]
+    asked = {"train.steps" if key == "train.epochs" else key for key in request.changes}
+    for key in filter(asked.__contains__, changed):
+        if name:
+            faults.append(f"It makes {key} {layer[key]}, but --set makes it {in_effect[key]}.")
+        del layer[key]
+    if changed := [key for key in changed if key in layer]:
+        settings = overlay(settings, layer)
+
+    try:
+        plan = plan_for(Recipe.resolve(settings, corpus_tokens), config=config)
+        scheduler = plan.deepspeed_config["scheduler"]
+    except UserError as error:
+        faults += str(error).splitlines()
+        schedule = {"schedule": layer.get("train.schedule", before.recipe.train.schedule)}
+        scheduler = resolve_scheduler(
+            config, before.recipe.train.model_copy(update=schedule), 10, 2
+        )
+    faults += scheduler_faults(scheduler)
+    if faults:
+        listed = "".join(f"\n  {fault}" for fault in faults)
+        raise UserError(f"The DeepSpeed config {name or 'of this run'} cannot be used:{listed}")
+    if changed:
+        overrides = (f"{key} = {layer[key]} (not {in_effect[key]})" for key in changed)
+        log.info(f"The DeepSpeed config overrides the recipe: {', '.join(overrides)}.")
+    return plan, config
+
+
+def _check_same_scheduler(old: RunRecord, plan: Plan, run: Run) -> None:
+    """The recipe does not hold all of a scheduler's parameters, so compare the rest."""
+
+    def shape(config: Config) -> Config:
+        lengths = ("total_num_steps", "warmup_num_steps", "T_max", "total_steps")
+        params = config["scheduler"]["params"]
+        return {"type": config["scheduler"]["type"]} | {
+            key: value for key, value in params.items() if key not in lengths
+        }
+
+    if (before := shape(old.deepspeed_config)) != (now := shape(plan.deepspeed_config)):
+        raise UserError(
+            f"{run.folder} has another scheduler: {before}, not {now}. Choose another --run to "
+            "start afresh."
+        )
 
 
 def _after_requeueing(request: Request, data: Prepared, old: RunRecord) -> Request:
@@ -142,5 +250,7 @@ def _advise(plan: Plan) -> None:
             f"The warm-up ({plan.warmup} updates) is longer than the run ({plan.steps}), so the "
             "rate never reaches its peak. Lower train.warmup, or train for longer."
         )
+    if plan.recipe.train.schedule == "cosine" and plan.steps <= 2:
+        log.warning("The first two updates have a rate of 0, so this run will learn nothing.")
     if plan.zero_stage == 3 and not plan.recipe.model.layers_per_block:
         log.warning("ZeRO-3 saves little memory unless model.layers_per_block is 1.")

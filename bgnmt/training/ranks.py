@@ -148,5 +148,6 @@ def import_deepspeed(device: torch.device) -> None:
         raise UserError(f"Training needs DeepSpeed, which runs on Linux: {error}.") from None
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")
     deepspeed.utils.logger.setLevel(logging.ERROR)
-    # Or it would spend minutes building an op for CPUs, which leaves files in /dev/shm.
-    deepspeed.ops.__compatible_ops__ = {}
+    from bgnmt.training.deepspeed_internals import adjust_for_cpus
+
+    adjust_for_cpus()

@@ -1,0 +1,41 @@
+"""How much memory a rank will need, by counting its largest tensors."""
+
+from bgnmt.model.loss import CPU_CHUNK_LOGITS, GPU_CHUNK_LOGITS
+from bgnmt.model.transformer import count_parameters
+from bgnmt.training.ds_config import offloads
+from bgnmt.training.plan import Plan
+
+LIBRARIES = 700_000_000  # torch itself, or CUDA's context
+STATES_KEPT = 12  # tensors of the model's width that a layer keeps for the backward pass
+INNER_STATES_KEPT = 4  # likewise, of the feed-forward's width
+
+
+def estimate_memory(plan: Plan, on_gpu: bool) -> tuple[int, int]:
+    """Return a rank's bytes, and what rank 0 needs beside them in host memory."""
+    recipe, stage, ranks = plan.recipe, plan.zero_stage, plan.split.ranks
+    parameters = count_parameters(recipe, plan.vocab_size)
+    number = 4 if plan.precision == "fp32" else 2  # bytes
+
+    weights = number * parameters / (ranks if stage == 3 else 1)
+    gradients = (number + 4) * parameters / (ranks if stage >= 2 else 1)
+    checkpoint = 4 * parameters * (4 if recipe.train.average_decay else 3)
+    optimizer = checkpoint / (ranks if stage >= 1 else 1)
+    offloaded = optimizer if on_gpu and stage and offloads(plan.deepspeed_config) else 0
+    validation = 4 * parameters  # a plain copy of the model
+
+    device = weights + gradients + optimizer - offloaded + validation + LIBRARIES
+    return round(device + _activations(plan, number, on_gpu)), round(checkpoint + offloaded)
+
+
+def _activations(plan: Plan, number: int, on_gpu: bool) -> float:
+    model, passes = plan.recipe.model, plan.recipe.passes
+    tokens = plan.split.micro_rows * plan.recipe.data.context * passes
+    layer = tokens * number * (STATES_KEPT * model.width + INNER_STATES_KEPT * model.feed_forward)
+    if plan.recipe.train.activation_checkpointing:
+        layers: float = layer + model.layers * tokens * number * model.width
+    else:
+        layers = model.layers * layer * (1.5 if model.architecture == "encoder-decoder" else 1)
+    with_loss = tokens if plan.recipe.train.source_loss else tokens / 2
+    logits = min(with_loss * plan.vocab_size, GPU_CHUNK_LOGITS if on_gpu else CPU_CHUNK_LOGITS)
+    # The self-check runs the loss uncompiled, which holds these many fp32 copies of a chunk.
+    return layers + logits * 4 * (7 if passes == 2 else 2)
