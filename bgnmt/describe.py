@@ -97,4 +97,4 @@ def describe_model(model: ModelFolder) -> Rows:
 
 
 def _direction(recipe: Recipe) -> str:
-    return f"{recipe.data.source} to {recipe.data.target}"
+    return ", ".join(" to ".join(pair) for pair in recipe.data.directions)

@@ -103,7 +103,7 @@ def test_faults_are_counted_for_any_system():
         ("Срещу Microsoft сме.", "We oppose Macedonia.", "We oppose Microsoft."),
         ("Пишете на a@b.bg днес.", "Write to a@b.bg today.", "Write to a@b.bg today."),
         ("Той е в града.", "He is in the in the in the town.", "He is in the town."),
-        ("Не, не, не, не, не.", "No, no, no, no, no.", "No, no, no, no, no."),
+        ("Моля, моля, моля.", "Please, please, please.", "Please, please, please."),
         ("Да. Това е дълъг отговор.", "Yes.", "Yes. This is a long answer."),
     ]
     source, found, wanted = (
@@ -172,6 +172,13 @@ def test_a_model_is_scored_and_seen_sentences_are_counted(trained):
     assert "bg side of the test set is in Latin" in refusal(
         "evaluate", trained, "--source", reference, "--reference", reference
     )
+
+
+def test_the_perplexity_is_that_of_the_chosen_precision(trained):
+    source, reference = write_corpus("test", pairs_of("test")[:10])
+    arguments = [trained, "--source", source, "--reference", reference, "--precision"]
+    fp32, int8 = (evaluate(*arguments, name)["perplexity"] for name in ("fp32", "int8"))
+    assert int8 != fp32 and int8 == pytest.approx(fp32, rel=0.05)
 
 
 def test_perplexities_and_bits():

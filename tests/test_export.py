@@ -61,7 +61,7 @@ def test_the_model_cards_program_translates_as_we_do(trained, translator, monkey
     monkeypatch.chdir("hf")
     names = {}
     exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], names)
-    assert names["translate"](SOURCES) == translator.translate(SOURCES, beam=1)
+    assert names["translate"](SOURCES) == translator.translate(SOURCES, beam=1, raw=True)
 
 
 @pytest.mark.parametrize(

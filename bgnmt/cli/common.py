@@ -175,6 +175,12 @@ search_options = options(
     click.option(
         "--length-penalty", type=click.FloatRange(0, 10), help="Higher favours longer text."
     ),
+    click.option(
+        "--raw",
+        is_flag=True,
+        default=None,
+        help="The model's own words: no protection of names and numbers, and no second attempt.",
+    ),
 )
 
 

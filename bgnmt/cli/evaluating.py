@@ -81,7 +81,7 @@ def evaluate(
     if bool(models) == bool(hypotheses) or (models and not (source or corpus)):
         raise click.UsageError("Give MODEL with --source or --corpus, or give --hypotheses.")
     if not models:
-        needs_model = ("out", "device", "precision", "changes", "beam", "length_penalty")
+        needs_model = ("out", "device", "precision", "changes", "beam", "length_penalty", "raw")
         refuse_options("without a MODEL", *needs_model)
     inputs = [source, hypotheses, corpus, *references]
     refuse_overwriting(report, inputs)
@@ -147,9 +147,7 @@ def compare(
     if not folders:
         refuse_options("unless a system is a model", "device", "precision", *search)
     models = {path: load_translator([path], device, precision) for path in folders}
-    languages = usual_languages(to)
-    if models:
-        languages = (models[folders[0]].recipe.data.source, models[folders[0]].recipe.data.target)
+    languages = models[folders[0]].direction(to) if models else usual_languages(to)
     texts = read_texts(
         source and text_file(source, encodings),
         [text_file(path, encodings) for path in references],
@@ -160,7 +158,9 @@ def compare(
     )
     translations = dict(zip(files, texts.systems, strict=True))
     for path, model in models.items():
-        translations[path] = translate_test_set(model, texts.sources, texts.references[0], **search)
+        translations[path] = translate_test_set(
+            model, texts.sources, texts.references[0], to=languages[1], **search
+        )
     names = metric_names(ter)
     results = compare_systems(
         [(str(path), translations[path]) for path in systems],

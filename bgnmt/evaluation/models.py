@@ -35,7 +35,7 @@ def translate_test_set(
 ) -> list[str]:
     """Translate a test set, unless its languages are not the model's."""
     pairs = list(zip(sources, references, strict=True))
-    translator.check_sides(pairs, "the test set")
+    translator.check_sides(pairs, "the test set", options.get("to"))
     return translate_lines(translator, sources, **options)
 
 
@@ -44,7 +44,7 @@ def assess(
 ) -> tuple[list[str], dict[str, Any]]:
     """Return the translations, the model's perplexity, and how much of the text it has seen."""
     translations = translate_test_set(translator, sources, references, **options)
-    likelihood = Likelihood.of(translator.score(sources, references), references)
+    likelihood = Likelihood.of(translator.score(sources, references, options.get("to")), references)
     seen = [folder.count_seen(sources) for folder in translator.folders]
     return translations, {
         **likelihood.measures(),

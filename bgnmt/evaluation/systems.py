@@ -99,15 +99,11 @@ def evaluate(
 
         model = Translator.load(model)
 
-    languages = (
-        (model.recipe.data.source, model.recipe.data.target) if model else usual_languages(to)
-    )
-    if model and to not in (None, languages[1]):
-        raise UserError(f"This model translates to {languages[1]}, not to {to}.")
+    languages = model.direction(to) if model else usual_languages(to)
     systems = [] if hypotheses is None else [hypotheses]
     sources, wanted, given = read_texts(source, references, systems, corpus, languages, columns)
     if model:
-        translations, of_model = assess(model, sources, wanted[0], **options)
+        translations, of_model = assess(model, sources, wanted[0], to=to, **options)
     else:
         translations, of_model = given[0], {}
     tokenizer = bleu_tokenizer(languages[1], wanted[0])
@@ -125,7 +121,7 @@ def evaluate(
     results["faults"] = {name: fault._asdict() for name, fault in faults.items()}
     for name in changes:
         assert model is not None
-        changed = translate_lines(model, list(map(CHANGES[name], sources)), **options)
+        changed = translate_lines(model, list(map(CHANGES[name], sources)), to=to, **options)
         results.setdefault("changes", {})[name] = {
             key: _bleu(lines, wanted, tokenizer, ignore_case=name == "capitals")
             for key, lines in [("bleu", changed), ("unchanged_bleu", translations)]

@@ -1,6 +1,11 @@
 """The reasons to doubt a translation, as users read them."""
 
+import logging
+from collections.abc import Iterable
+
 import regex
+
+log = logging.getLogger(__name__)
 
 COPIED = "it is not in the source language's alphabet, and was copied"
 UNFINISHED = "the translation was cut short at the length limit"
@@ -14,6 +19,20 @@ SHORT_SLACK = 8  # letters, so that "OK" may stand for "Добре"
 
 _WIDE = regex.compile(r"[\p{Han}\p{Hangul}]")
 _LETTERS = regex.compile(r"\w+")
+
+
+def log_doubts(doubts: Iterable[tuple[int, str]]) -> None:
+    """Given line numbers in order, each with a reason, log each reason once with all its lines."""
+    runs: dict[str, list[range]] = {}
+    for line, reason in doubts:
+        lines = runs.setdefault(reason, [])
+        first = lines.pop().start if lines and lines[-1].stop == line else line
+        lines.append(range(first, line + 1))
+    for reason, lines in runs.items():
+        numbers = [
+            f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in lines
+        ]
+        log.warning(f"Line {', '.join(numbers)}: {reason}.")
 
 
 def missing(kind: str, text: str) -> str:

@@ -65,18 +65,21 @@ class Glossary:
 
     @classmethod
     def of(
-        cls, terms: "Self | Mapping[str, str] | str | os.PathLike[str]", languages: tuple[str, str]
+        cls,
+        terms: "Self | Mapping[str, str] | str | os.PathLike[str] | TextFile",
+        languages: tuple[str, str],
     ) -> Self:
         """Make a glossary from a mapping, or from a file that could also be a corpus."""
         if isinstance(terms, cls):
             return terms
         if isinstance(terms, Mapping):
             return cls(((term, text or "") for term, text in terms.items()), languages[0])
-        if not isinstance(terms, str | os.PathLike):
+        if not isinstance(terms, str | os.PathLike | TextFile):
             raise UserError("A glossary is a file's path, or a dict of terms and translations.")
         from bgnmt.corpora.formats import read_pairs
 
-        return cls(read_pairs([TextFile(Path(terms))], languages), languages[0])
+        file = terms if isinstance(terms, TextFile) else TextFile(Path(terms))
+        return cls(read_pairs([file], languages), languages[0])
 
     def find(self, text: str) -> Iterator[Term]:
         """Yield the terms of a text from left to right. The longest and most exact one wins."""

@@ -4,7 +4,6 @@ A line or a passage is laid out as sentences (`layout`). Each is given slots and
 (`sentence`) and searched for (`pipeline`). The same steps then lead back.
 """
 
-import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
@@ -25,21 +24,18 @@ from bgnmt.recipe import Recipe
 from bgnmt.text.casing import Casing
 from bgnmt.text.cleaning import fingerprint, normalize
 from bgnmt.text.languages import base_code
-from bgnmt.text.reading import MAX_LINE_BYTES
+from bgnmt.text.reading import MAX_LINE_BYTES, TextFile
 from bgnmt.text.scripts import check_sides, learned_alphabet
 from bgnmt.text.sentences import sentence_ends
 from bgnmt.text.tokenizers import SPECIALS, Tokenizer
 from bgnmt.translating.copies import Slots
+from bgnmt.translating.doubts import log_doubts
 from bgnmt.translating.glossary import Glossary
 from bgnmt.translating.layout import Layout
 from bgnmt.translating.passages import MarkTable, Part, TranslatedPassage
 from bgnmt.translating.pipeline import Pipeline, Translation
 
-log = logging.getLogger(__name__)
-
-LOGGED_LINES = 10  # for each reason to doubt
-
-Terms = Glossary | Mapping[str, str] | str | os.PathLike[str]
+Terms = Glossary | Mapping[str, str] | str | os.PathLike[str] | TextFile
 
 
 class Options(TypedDict, total=False):
@@ -119,13 +115,7 @@ class Translator:
     def translate(self, lines: Iterable[str], **options: Unpack[Options]) -> list[str]:
         """Return one translation for each line, and log the numbers of the doubtful ones."""
         results = [best for (best,) in self.n_best(lines, 1, **options)]
-        doubted: dict[str, list[str]] = {}
-        for number, result in enumerate(results, start=1):
-            for reason in result.doubts:
-                doubted.setdefault(reason, []).append(str(number))
-        for reason, numbers in doubted.items():
-            shown, rest = ", ".join(numbers[:LOGGED_LINES]), len(numbers) - LOGGED_LINES
-            log.warning(f"Line {shown}{f' and {rest} more' if rest > 0 else ''}: {reason}.")
+        log_doubts((n, doubt) for n, result in enumerate(results, 1) for doubt in result.doubts)
         return [result.text for result in results]
 
     def n_best(

@@ -1,0 +1,192 @@
+"""HTML: the text of each block with its inline tags, and the attributes that a reader sees."""
+
+import html
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from html.parser import HTMLParser
+from itertools import groupby
+
+from bgnmt.errors import UserError
+from bgnmt.translating.documents.spans import Break, Document, Span, join, replacement
+from bgnmt.translating.passages import Item, Part, Point, Tag, pair_tags
+
+INLINE = {
+    *("a", "abbr", "acronym", "b", "bdi", "bdo", "big", "cite", "data", "del", "dfn", "em", "font"),
+    *("i", "ins", "mark", "nobr", "q", "s", "small", "span", "strike", "strong", "sub", "sup"),
+    *("time", "u"),
+}
+WORDS = {"code", "img", "input", "kbd", "math", "samp", "svg", "tt", "var"}  # kept whole
+BREAKS = {"br", "wbr"}
+NOT_PROSE = WORDS | {"pre", "script", "style", "textarea", "xmp"}
+VOID = BREAKS | {"area", "base", "col", "embed", "hr", "img", "input", "link", "meta", "source"}
+ENDED_BY_SIBLING = {"dd", "dt", "li", "option", "p", "td", "th", "tr"}
+PROSE_ATTRIBUTES = {"alt", "aria-label", "placeholder", "title"}
+PROSE_META = {"description", "og:description", "og:title", "twitter:description", "twitter:title"}
+
+_ATTRIBUTE = re.compile(r"""(?<![^\s"'/])([^\s"'=/>]+)\s*=\s*("[^"]*"|'[^']*'|[^\s>]+)""")
+_ENCODING = re.compile(r"""(?i)(?:charset|encoding)\s*=\s*["']?+(?!utf-8)([\w-]+)""")
+
+
+@dataclass
+class _Token:
+    kind: str  # text, start, end, comment or other
+    value: str  # the decoded text, or the element's name
+    attributes: dict[str, str | None]
+    start: int
+    end: int = 0
+
+
+class _Tokenizer(HTMLParser):
+    """Lists a page's tokens with their places. An element that is kept whole is one token."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self.tokens: list[_Token] = []
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._open: list[str] = []
+        self._open_counts: Counter[str] = Counter()
+        self._kept_depth: int | None = None  # how many elements enclose the one that is kept whole
+        try:
+            self.feed(text)
+            self.close()
+        except AssertionError as error:  # how the parser refuses <![this]>
+            raise UserError(f"Line {self.getpos()[0]} is not valid HTML: {error}.") from None
+        for token, following in zip(self.tokens, [*self.tokens[1:], None], strict=False):
+            token.end = following.start if following else len(text)
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag in ENDED_BY_SIBLING and self._open[-1:] == [tag]:
+            self._pop()
+        attributes = dict(attrs)
+        self._add("start", tag, attributes)
+        if tag not in VOID:
+            if self._kept_depth is None and (tag in NOT_PROSE or _opts_out(attributes)):
+                self._kept_depth = len(self._open)
+            self._open.append(tag)
+            self._open_counts[tag] += 1
+
+    def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self._add("start", tag, dict(attrs))
+
+    def handle_endtag(self, tag: str) -> None:
+        while self._open_counts[tag] and self._open[-1] != tag:
+            self._pop()
+        self._add("end", tag)
+        if self._open_counts[tag]:
+            self._pop()
+
+    def handle_data(self, data: str) -> None:
+        self._add("text", data)
+
+    def handle_comment(self, data: str) -> None:
+        self._add("comment")
+
+    def handle_decl(self, decl: str) -> None:
+        self._add("other")
+
+    handle_pi = unknown_decl = handle_decl  # type: ignore[assignment]
+
+    def _pop(self) -> None:
+        self._open_counts[self._open.pop()] -= 1
+        if len(self._open) == self._kept_depth:
+            self._kept_depth = None
+
+    def _add(self, kind: str, value: str = "", attributes: dict | None = None) -> None:
+        if self._kept_depth is None:
+            line, column = self.getpos()
+            start = self._line_starts[line - 1] + column
+            self.tokens.append(_Token(kind, value, attributes or {}, start))
+
+
+def read_text(document: Document) -> Iterator[Span]:
+    """Yield each run of text and inline tags."""
+    tokens = _Tokenizer(document.text).tokens
+    for is_inline, group in groupby(tokens, _is_inline):
+        for run in _split_menu(list(group)) if is_inline else []:
+            if any(token.kind == "text" and token.value.strip() for token in run):
+                parts = [_as_part(t, document.text[t.start : t.end]) for t in run]
+                write = partial(join, escape=_escape)
+                yield Span(run[0].start, run[-1].end, pair_tags(parts), write)
+
+
+def read_attributes(document: Document) -> Iterator[Span]:
+    """Yield the attributes that hold prose, the page's language and its encoding."""
+    text = document.text
+    for token in _Tokenizer(text).tokens:
+        names = _prose_attributes(token)
+        is_declaration = "http-equiv" in token.attributes or "charset" in token.attributes
+        if (token.value == "meta" and is_declaration) or text.startswith("<?xml", token.start):
+            if encoding := _ENCODING.search(text, token.start, token.end):
+                yield replacement(*encoding.span(1), "utf-8")
+            continue
+        # The token of an element that is kept whole reaches past its own attributes.
+        matches = _ATTRIBUTE.finditer(text, token.start, token.end)
+        unseen = {name for name, value in token.attributes.items() if value is not None}
+        for match in matches:
+            if not unseen:
+                break
+            name = match[1].lower()
+            if name in unseen:
+                unseen.remove(name)
+                value = token.attributes[name] or ""
+                quote = "'" if match[2].startswith("'") else '"'
+                if name in names:
+                    yield Span(*match.span(2), [value], partial(_write_attribute, quote=quote))
+                elif name in ("lang", "xml:lang") and value.split("-")[0] == document.source:
+                    yield replacement(*match.span(2), _write_attribute([document.target], quote))
+
+
+def _prose_attributes(token: _Token) -> set[str]:
+    attributes = token.attributes
+    if _opts_out(attributes):
+        return set()
+    if token.value == "meta":
+        name = attributes.get("name") or attributes.get("property") or ""
+        return {"content"} if name.lower() in PROSE_META else set()
+    is_button = attributes.get("type") in ("button", "reset", "submit") and "name" not in attributes
+    return PROSE_ATTRIBUTES | ({"value"} if token.value == "input" and is_button else set())
+
+
+def _opts_out(attributes: dict[str, str | None]) -> bool:
+    classes = (attributes.get("class") or "").split()
+    return (attributes.get("translate") or "").lower() == "no" or "notranslate" in classes
+
+
+def _is_inline(token: _Token) -> bool:
+    return token.kind in ("text", "comment") or token.value in INLINE | WORDS | BREAKS
+
+
+def _split_menu(run: list[_Token]) -> list[list[_Token]]:
+    """Set apart links that have no words between them: they are no sentence."""
+    entries: list[list[_Token]] = [[]]
+    in_link = False
+    for token in run:
+        if token.kind == "text" and not in_link and any(map(str.isalpha, token.value)):
+            return [run]
+        if token.kind != "text" and token.value == "a":
+            in_link = token.kind == "start"
+            entries += [[token], []]
+        else:
+            entries[-1].append(token)
+    return entries
+
+
+def _as_part(token: _Token, raw: str) -> Part | Tag:
+    if token.kind == "text":
+        return token.value
+    if token.kind == "comment" or token.value in BREAKS:
+        return Break(raw) if token.value == "br" else Point(raw)
+    if token.value in WORDS or _opts_out(token.attributes):
+        return Item(raw)
+    return Tag(token.value, raw, closing=token.kind == "end")
+
+
+def _escape(text: str) -> str:
+    return html.escape(text, quote=False).replace("\xa0", "&#160;")
+
+
+def _write_attribute(parts: list[Part], quote: str) -> str:
+    return quote + join(parts, _escape).replace(quote, html.escape(quote)) + quote

@@ -1,0 +1,128 @@
+"""Gettext catalogues: empty translations are filled in, and pass `msgfmt --check`."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+import polib
+
+from bgnmt.errors import UserError
+from bgnmt.translating.documents.spans import Break, Document, Span, join, replacement
+from bgnmt.translating.passages import TAG, Item, Part, split_markup
+
+# polib keeps no places, so this finds the fields that it has checked.
+_STRING = r'"((?:[^"\\\n]|\\.)*)"'
+_FIELD = re.compile(rf"^[ \t]*(?:#,(.*)|(msg\w+)(?:\[(\d+)\])?\s*((?:{_STRING}\s*)+))", re.M)
+_TWO_PLURAL_FORMS = "nplurals=2; plural=(n != 1);"  # as many as a template has
+
+# A message is read as it is written, so "\\n" here is a backslash and a letter.
+_ESCAPE = r'\\(?:[0-7]{1,3}|x[0-9A-Fa-f]+|[^"])'
+_PRINTF = r"%(?:\d+\$|\([^()]*\))?[-+#0'{}]*[\d*$]*(?:\.[\d*$]*)?(?:<PRI\w+>|[hlLqjzt]*[A-Za-z@])"
+_OTHERS = r"%L?\d+|\$?\{[^{}]*\}|\$[A-Za-z_]\w*|&#?\w+;"
+_NOT_PRINTF = re.compile("no-|brace|qt|kde|sh-|csharp|^java-format")
+_ACCELERATOR = re.compile(r"[&_~](?=[^\W\d_])(?!\w+;)")
+
+
+def read(document: Document) -> Iterator[Span]:
+    """Yield each empty `msgstr`, or each one if the catalogue is in the source language."""
+    text = document.text
+    try:  # polib would open a text without a line break as a file, and ends lines at U+2028
+        catalogue = polib.pofile(re.sub("[\v\f\x1c-\x1e\x85\u2028\u2029]", " ", text) + "\n")
+    except (OSError, ValueError) as error:
+        raise UserError(f"This is not a valid PO file: {error}.") from None
+    language = re.split("[-_@]", catalogue.metadata.get("Language", ""))[0]
+    in_source_language = language == document.source
+    if re.fullmatch("[a-z]{2,3}", language) and language not in (document.source, document.target):
+        raise UserError(
+            f"This catalogue's Language is {language}, but the model translates from "
+            f"{document.source} to {document.target}."
+        )
+    flags: list[str] = []
+    entry: dict[str, str] = {}
+    for field in _FIELD.finditer(text):
+        if "msgstr" in entry and field[2] != "msgstr":
+            flags, entry = [], {}
+        if not field[2]:
+            flags += re.findall(r"[\w+-]+-format", field[1])
+            continue
+        entry[field[2]] = message = "".join(re.findall(_STRING, field[4]))
+        start, end = field.start(4), field.start(4) + len(field[4].rstrip())
+        if field[2] == "msgstr" and not entry.get("msgid"):
+            has_plurals = any(each.msgid_plural for each in catalogue)
+            yield replacement(start, end, _header(text[start:end], document, has_plurals))
+        elif field[2] == "msgstr" and (in_source_language or not message):
+            original = entry.get("msgid_plural", "") if int(field[3] or 0) else entry["msgid"]
+            yield _span(start, end, message or original or entry["msgid"], flags)
+
+
+def _header(header: str, document: Document, has_plurals: bool) -> str:
+    """Declare the new encoding and language, and the plural forms that a template leaves open."""
+    header = re.sub(r"(?<=charset=)(?!(?i:utf-8))[\w-]+", "UTF-8", header)
+    unset_or_source = rf'(?<="Language:) *(?:{re.escape(document.source)}(?:[-_@][\w@]+)?)?(?=\\n)'
+    header = re.sub(unset_or_source, f" {document.target}", header)
+    header = header.replace("nplurals=INTEGER; plural=EXPRESSION;", _TWO_PLURAL_FORMS)
+    if has_plurals and "nplurals" not in header:
+        newline = "\r\n" if "\r\n" in header else "\n"
+        header += f'{newline}"Plural-Forms: {_TWO_PLURAL_FORMS}\\n"'
+    return header
+
+
+def _span(start: int, end: int, message: str, flags: list[str]) -> Span:
+    doubled = ""  # the characters that stand for themselves only when written twice
+    if any(not _NOT_PRINTF.search(flag) for flag in flags):
+        doubled += "%"
+    if {"python-brace-format", "csharp-format"} & set(flags):
+        doubled += "{}"
+    literals = "".join(f"{re.escape(2 * character)}|" for character in doubled)
+    printf = _PRINTF.format(" " if "%" in doubled else "")
+    tags = f"|{TAG.pattern}" if TAG.search(message) else ""  # or <файл> could not become <file>
+    markup = re.compile(f"{literals}{_ESCAPE}|{printf}|{_OTHERS}{tags}")
+
+    marks = _ACCELERATOR.findall(markup.sub("", message))
+    mark = marks[0] if len(marks) == 1 and len(message.split()) <= 6 else ""
+    parts: list[Part] = []
+    for part in split_markup(message, markup):
+        if isinstance(part, str):
+            parts.append((_ACCELERATOR.sub("", part) if mark else part).replace('\\"', '"'))
+        elif part.value == "%%":
+            parts.append("%")
+        else:
+            parts.append(Break(part.value) if part.value in (r"\n", r"\t", r"\r") else part)
+    write = partial(_write, source=parts, markup=markup, doubled=doubled, mark=mark, flags=flags)
+    return Span(start, end, parts, write)
+
+
+def _write(
+    parts: list[Part],
+    source: list[Part],
+    markup: re.Pattern[str],
+    doubled: str,
+    mark: str,
+    flags: list[str],
+) -> str | None:
+    # Arguments without a number or a name are taken in order.
+    unnumbered = [p for p in source if isinstance(p, Item) and re.match(r"%[^%($]+$|{}", p.value)]
+    unnumbered = [part for part in unnumbered if not re.fullmatch(r"%L?\d+", part.value)]
+    if [part for part in parts if part in unnumbered] != unnumbered:
+        if "c-format" not in flags or any(re.search("[*m{]", part.value) for part in unnumbered):
+            return None
+        numbers = {part: number for number, part in enumerate(unnumbered, start=1)}
+        parts = [Item(f"%{numbers[p]}${p.value[1:]}") if p in numbers else p for p in parts]
+    for index, part in enumerate(parts):
+        if mark and isinstance(part, str) and (letter := re.search(r"[^\W\d_]", part)):
+            parts[index] = part[: letter.start()] + mark + part[letter.start() :]
+            break
+
+    escapes = {"\\": "\\\\", '"': '\\"'} | {character: 2 * character for character in doubled}
+    message = join(parts, lambda text: text.translate(str.maketrans(escapes)))
+    literals = set(escapes.values())
+    found = [match[0] for match in markup.finditer(message) if match[0] not in literals]
+    wanted = [p.value for p in parts if not isinstance(p, str) and p.value not in literals]
+    if found != wanted or _line_breaks_at_ends(parts) != _line_breaks_at_ends(source):
+        return None
+    return f'"{message}"'
+
+
+def _line_breaks_at_ends(parts: list[Part]) -> list[bool]:
+    parts = [part for part in parts if part]
+    return [isinstance(part, Break) and part.value == r"\n" for part in (parts[0], parts[-1])]

@@ -1,0 +1,89 @@
+"""What the readers of all formats share: spans of prose, and the passages in them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+from bgnmt.translating.passages import Close, Open, Part, Point, merge_text
+
+
+class Document(NamedTuple):
+    """What a reader is given."""
+
+    text: str
+    source: str  # the languages' codes
+    target: str
+    columns: Sequence[str]  # of a table
+
+
+class Span(NamedTuple):
+    """A stretch of a document that holds one passage. Its markup's values are the raw text.
+
+    `write` turns the translated passage into the text that replaces the stretch. It returns None
+    if the format cannot hold that translation.
+    """
+
+    start: int
+    end: int
+    parts: list[Part]
+    write: Callable[[list[Part]], str | None]
+
+
+class Break(Point):
+    """A line break, such as <br>. It ends a passage, unless a sentence plainly goes on after it."""
+
+
+def replacement(start: int, end: int, text: str) -> Span:
+    """Return a span without prose that becomes `text`, such as the name of the language."""
+    return Span(start, end, [], lambda _: text)
+
+
+def join(parts: Iterable[Part], escape: Callable[[str], str] = str) -> str:
+    """Write a passage: its text escaped, and its markup as it was."""
+    return "".join(escape(p) if isinstance(p, str) else p.value for p in merge_text(parts))
+
+
+def split_at_breaks(parts: list[Part]) -> list[list[Part]]:
+    """Split after each break that is outside all pairs and is not followed by a small letter."""
+    passages: list[list[Part]] = [[]]
+    depth = 0
+    for part, following in zip_longest(parts, parts[1:]):
+        passages[-1].append(part)
+        if isinstance(part, Open | Close):
+            depth += 1 if isinstance(part, Open) else -1
+        goes_on = isinstance(following, str) and following.lstrip()[:1].islower()
+        if isinstance(part, Break) and depth == 0 and not goes_on:
+            passages.append([])
+    return passages
+
+
+def trim(parts: list[Part]) -> tuple[list[Part], list[Part], list[Part]]:
+    """Split a passage into what comes before its prose, the prose, and what follows.
+
+    White space and points at its ends, and pairs around all of it, then stay exactly in place.
+    """
+    # Each string becomes its leading space, its words and its trailing space.
+    pieces: list[Part] = []
+    for part in parts:
+        pieces += part.partition(part.strip() or part) if isinstance(part, str) and part else [part]
+    partners, opened = {}, []
+    for position, part in enumerate(pieces):
+        if isinstance(part, Open):
+            opened.append(position)
+        elif isinstance(part, Close):
+            partners[opened.pop()] = position
+
+    def is_blank(part: Part) -> bool:
+        return isinstance(part, Point) or (isinstance(part, str) and not part.strip())
+
+    first, last = 0, len(pieces) - 1
+    while first <= last:
+        if is_blank(pieces[first]):
+            first += 1
+        elif is_blank(pieces[last]):
+            last -= 1
+        elif partners.get(first) == last:
+            first, last = first + 1, last - 1
+        else:
+            break
+    return pieces[:first], merge_text(pieces[first : last + 1]), pieces[last + 1 :]
