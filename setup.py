@@ -49,17 +49,20 @@ setup(
     extras_require={
         "nltk": ["nltk>=3.9"],
         "remote": ["aiohttp>=3.10", "s3fs>=2025.1"],
+        "serve": ["python-multipart>=0.0.18", "starlette>=0.47", "uvicorn>=0.30"],
         "test": [
-            "bgnmt[nltk,remote]",
+            "bgnmt[nltk,remote,serve]",
             "ctranslate2",  # this and transformers load exported models
             "flask",  # these three are an S3 server
             "flask-cors",
             "moto[s3]>=5",
             "hypothesis",
+            "libretranslatepy",  # a client of the server
             "mypy",
             "pytest",
             "pytest-timeout",
             "pytest-xdist",
+            "requests",
             "ruff",
             "transformers",
         ],

@@ -1,0 +1,1 @@
+"""An HTTP server with LibreTranslate's API. It needs the extra `serve`."""

@@ -1,0 +1,108 @@
+"""What the server does, apart from HTTP: choosing a model, and translating texts and files."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from bgnmt.errors import UserError
+from bgnmt.text.languages import excerpt, identify, is_language
+from bgnmt.text.scripts import script_of_language, script_of_text
+from bgnmt.translating.documents import translate_document
+from bgnmt.translating.passages import Part, TranslatedPassage
+from bgnmt.translating.server.batching import Batcher
+
+if TYPE_CHECKING:
+    from bgnmt.translating.translator import Translator
+
+
+class Answer(NamedTuple):
+    """A text's translation."""
+
+    text: str
+    alternatives: list[str]
+    doubts: list[tuple[int, str]]  # a line of the source, and the reason
+
+
+class Route:
+    """One direction of a model, which any number of threads may use at once."""
+
+    def __init__(
+        self, translator: "Translator", to: str, options: dict[str, Any], batcher: Batcher
+    ) -> None:
+        self._translator, self._batcher = translator, batcher
+        self._options: dict[str, Any] = options | {"to": to}
+
+    def translate_texts(self, texts: Sequence[str], alternatives: int = 0) -> list[Answer]:
+        """Translate plain texts line for line, and keep their line endings."""
+        pieces = [re.split(r"(\r\n?|\n)", text) for text in texts]  # a line, its ending, a line…
+        lines = [line for text in pieces for line in text[::2]]
+        results = iter(self._batcher.map(self._n_best, lines, alternatives + 1))
+        answers = []
+        for text in pieces:
+            lists, versions = [next(results) for _ in text[::2]], []
+            for rank in range(alternatives + 1):
+                text[::2] = [best[rank if rank < len(best) else 0].text for best in lists]
+                versions.append("".join(text))
+            first, *others = dict.fromkeys(versions)
+            numbered = enumerate(lists, start=1)
+            doubts = [(number, doubt) for number, best in numbered for doubt in best[0].doubts]
+            answers.append(Answer(first, others, doubts))
+        return answers
+
+    def translate_document(self, text: str, format: str, columns: Sequence[str] = ()) -> Answer:
+        """Translate a document in any format that `bgnmt translate` knows."""
+        if format == "text" and not columns:
+            return self.translate_texts([text])[0]
+        document = translate_document(self, text, format, columns=columns)
+        return Answer(document.text, [], document.doubts)
+
+    def direction(self, to: str | None = None) -> tuple[str, str]:
+        """Return the source and the target language."""
+        return self._translator.direction(self._options["to"])
+
+    def translate_passages(self, passages: Sequence[list[Part]]) -> list[TranslatedPassage]:
+        """Do what `Translator.translate_passages` does, in turn with other requests."""
+        return self._batcher.map(self._passages, passages)
+
+    def _n_best(self, lines: list[str], n: int) -> Sequence[Any]:
+        return self._translator.n_best(lines, n, **self._options)
+
+    def _passages(self, passages: list[list[Part]]) -> Sequence[TranslatedPassage]:
+        return self._translator.translate_passages(passages, **self._options)
+
+
+class Service:
+    """Some models, each for its own directions. The options are `Translator.translate`'s."""
+
+    def __init__(self, translators: Sequence["Translator"], **options: Any) -> None:
+        batcher = Batcher()
+        self.routes: dict[tuple[str, str], Route] = {}
+        for translator in translators:
+            for source, target in translator.directions:
+                if (source, target) in self.routes:
+                    raise UserError(f"Two of the models translate from {source} to {target}.")
+                self.routes[source, target] = Route(translator, target, options, batcher)
+        self.languages = list(dict.fromkeys(code for pair in self.routes for code in pair))
+
+    def route(self, source: str, target: str, texts: Sequence[str]) -> Route:
+        """Return the route between two languages. The source may be "auto"."""
+        if source == "auto":
+            sources = [self.detect(texts)[0], *self.languages]
+            source = next((code for code in sources if (code, target) in self.routes), source)
+        if (source, target) not in self.routes:
+            known = ", ".join(" to ".join(pair) for pair in self.routes)
+            raise UserError(f"{source} to {target} is not supported. This server has {known}.")
+        return self.routes[source, target]
+
+    def detect(self, texts: Sequence[str]) -> tuple[str, int]:
+        """Return the likeliest of the served languages, and a rough confidence out of 100."""
+        lines = [line for text in texts for line in text.splitlines()]
+        guess, script = identify(excerpt(lines), min_bytes=0), script_of_text(lines)
+
+        def confidence(language: str) -> int:
+            if script_of_language(language) != script:
+                return 0
+            return 90 if is_language(guess, language) else 50
+
+        best = max(self.languages, key=confidence)
+        return best, confidence(best)
