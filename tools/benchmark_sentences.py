@@ -43,7 +43,7 @@ def peer(name: str, language: str, punkt_text: Path | None) -> Splitter:
     if name == "sentencex":
         return partial(import_module("sentencex").segment, language)
     assert punkt_text, "Punkt needs --punkt-text"
-    return import_module("nltk").PunktSentenceTokenizer(" ".join(read(punkt_text))).tokenize
+    return import_module("nltk").PunktSentenceTokenizer("\n".join(read(punkt_text))).tokenize
 
 
 def finds_end(split: Splitter, first: str, second: str) -> bool:
