@@ -21,7 +21,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: setup.py constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e .
+	$(BIN)/pip install -q -c constraints.txt -e '.[serve]'
 	touch $@
 
 .venv/installed-test: setup.py constraints.txt | $(BIN)/pip

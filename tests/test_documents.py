@@ -18,8 +18,7 @@ from bgnmt import UserError
 from bgnmt.text.scripts import romanize
 from bgnmt.translating.documents import MAX_CHARACTERS, NOT_WRITTEN, translate_document
 from bgnmt.translating.documents.paragraphs import looks_wrapped
-from bgnmt.translating.documents.spans import Break
-from bgnmt.translating.passages import Close, Item, Open, TranslatedPassage
+from bgnmt.translating.passages import Close, Item, Open, Point, TranslatedPassage
 
 MARKDOWN = """\
 ---
@@ -71,11 +70,11 @@ SRT = """\
 
 3
 00:00:05,000 --> 00:00:06,000
-Това изречение
+<i>Това изречение</i>
 
 4
 00:00:07,000 --> 00:00:08,000
-продължава тук.
+<i>продължава тук.</i>
 """
 PO = r"""# коментар
 msgid ""
@@ -202,7 +201,7 @@ def test_a_sentence_reaches_the_model_whole_with_its_markup(format, text, markup
 def test_a_line_break_ends_a_passage_unless_the_sentence_goes_on():
     model = rewriting(romanize)
     translate_document(model, "<p>Иван Петров<br>\nУлица на<br>розите</p>", "html")
-    assert model.passages == [["Иван Петров"], ["Улица на", Break("<br>"), "розите"]]
+    assert model.passages == [["Иван Петров"], ["Улица на", Point("<br>"), "розите"]]
 
 
 def test_subtitles_keep_their_times_and_share_out_a_sentence():
@@ -275,6 +274,16 @@ def test_wrapped_text_is_told_from_sentences():
 def test_a_faulty_document_is_refused(format, text, message):
     with pytest.raises(UserError, match=message):
         translated(text, format)
+
+
+def test_a_real_model_keeps_every_format(translator):
+    def through(text, format):
+        return translate_document(translator, text, format, beam=1).text
+
+    assert sorted(tags(through(HTML, "html")), key=str) == sorted(tags(HTML), key=str)
+    assert rendered(through(MARKDOWN, "markdown")).count("<") == rendered(MARKDOWN).count("<")
+    assert len(list(srt.parse(through(SRT, "srt")))) == 4
+    check_with_msgfmt(through(PO, "po"))
 
 
 @given(HOSTILE, HOSTILE)

@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 from itertools import groupby
 
 from bgnmt.errors import UserError
-from bgnmt.translating.documents.spans import Break, Document, Span, join, replacement
+from bgnmt.translating.documents.spans import Document, Span, join, replacement
 from bgnmt.translating.passages import Item, Part, Point, Tag, pair_tags
 
 INLINE = {
@@ -178,7 +178,7 @@ def _as_part(token: _Token, raw: str) -> Part | Tag:
     if token.kind == "text":
         return token.value
     if token.kind == "comment" or token.value in BREAKS:
-        return Break(raw) if token.value == "br" else Point(raw)
+        return Point(raw)
     if token.value in WORDS or _opts_out(token.attributes):
         return Item(raw)
     return Tag(token.value, raw, closing=token.kind == "end")

@@ -16,7 +16,7 @@ from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
 
 from bgnmt.translating.documents import html
-from bgnmt.translating.documents.spans import Break, Document, Span, join
+from bgnmt.translating.documents.spans import Document, Span, join
 from bgnmt.translating.passages import Close, Item, Open, Part, Point, Tag, as_tag, pair_tags
 
 Rule = Callable[[StateInline, bool], bool]
@@ -27,7 +27,6 @@ _DIRECTIVE = re.compile(r"\[![A-Za-z]+\]\s*$|:::|\{[%{:].*\}\s*$")
 _VERBATIM = re.compile(
     r"\{\{[^{}]*\}\}|\{[%#:][^{}]*\}|\[\[[^][]+\]\](?![(\[])|<(code|kbd|samp|var)>[^<]*</\1>"
 )
-_BREAK = re.compile(r"(?i)<br\s*/?>")
 _TASK_BOX = re.compile(r"\[[ xX]\] +")
 _SPECIAL = re.compile(r"[\\`*\[\]<~${]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|!$|^\(|(?<!\S)#")
 _BLOCK_START = re.compile(r"^ *(?:\d+(?=[.)](?: |$))|(?=[-+=>:*_]|!!!|\?\?\?))", re.MULTILINE)
@@ -140,7 +139,7 @@ def _parts(tokens: Sequence[Token]) -> Iterator[Part | Tag]:
         elif token.type == "softbreak":
             yield " "
         elif token.type == "hardbreak":
-            yield Break("\\\n" if source.startswith("\\") else "  \n")
+            yield Point("\\\n" if source.startswith("\\") else "  \n")
         elif token.type == "image":
             yield Tag("image", "![", closing=False)
             yield from _parts(token.children or [])
@@ -150,7 +149,7 @@ def _parts(tokens: Sequence[Token]) -> Iterator[Part | Tag]:
         elif token.nesting:
             yield Tag(token.markup, token.markup, closing=token.nesting < 0)
         elif token.type == "html_inline":
-            yield Break(source) if _BREAK.fullmatch(source) else as_tag(source) or Point(source)
+            yield as_tag(source) or Point(source)
         else:
             yield Point(source) if token.type == "footnote_ref" else Item(source)
 

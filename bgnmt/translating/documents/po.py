@@ -7,8 +7,8 @@ from functools import partial
 import polib
 
 from bgnmt.errors import UserError
-from bgnmt.translating.documents.spans import Break, Document, Span, join, replacement
-from bgnmt.translating.passages import TAG, Item, Part, split_markup
+from bgnmt.translating.documents.spans import Document, Span, join, replacement
+from bgnmt.translating.passages import TAG, Item, Part, Point, split_markup
 
 # polib keeps no places, so this finds the fields that it has checked.
 _STRING = r'"((?:[^"\\\n]|\\.)*)"'
@@ -87,7 +87,7 @@ def _span(start: int, end: int, message: str, flags: list[str]) -> Span:
         elif part.value == "%%":
             parts.append("%")
         else:
-            parts.append(Break(part.value) if part.value in (r"\n", r"\t", r"\r") else part)
+            parts.append(Point(part.value) if part.value in (r"\n", r"\t", r"\r") else part)
     write = partial(_write, source=parts, markup=markup, doubled=doubled, mark=mark, flags=flags)
     return Span(start, end, parts, write)
 
@@ -125,4 +125,4 @@ def _write(
 
 def _line_breaks_at_ends(parts: list[Part]) -> list[bool]:
     parts = [part for part in parts if part]
-    return [isinstance(part, Break) and part.value == r"\n" for part in (parts[0], parts[-1])]
+    return [isinstance(part, Point) and part.value == r"\n" for part in (parts[0], parts[-1])]

@@ -1,10 +1,14 @@
 """What the readers of all formats share: spans of prose, and the passages in them."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
 from bgnmt.translating.passages import Close, Open, Part, Point, merge_text
+
+# The points that are line breaks: in HTML, in Markdown, and in a PO message.
+_BREAK = re.compile(r"(?i)<br\b[^>]*>|(?:\\|  )\n|\\[nrt]")
 
 
 class Document(NamedTuple):
@@ -29,10 +33,6 @@ class Span(NamedTuple):
     write: Callable[[list[Part]], str | None]
 
 
-class Break(Point):
-    """A line break, such as <br>. It ends a passage, unless a sentence plainly goes on after it."""
-
-
 def replacement(start: int, end: int, text: str) -> Span:
     """Return a span without prose that becomes `text`, such as the name of the language."""
     return Span(start, end, [], lambda _: text)
@@ -44,7 +44,7 @@ def join(parts: Iterable[Part], escape: Callable[[str], str] = str) -> str:
 
 
 def split_at_breaks(parts: list[Part]) -> list[list[Part]]:
-    """Split after each break that is outside all pairs and is not followed by a small letter."""
+    """Split after each line break that is outside all pairs, unless a small letter follows."""
     passages: list[list[Part]] = [[]]
     depth = 0
     for part, following in zip_longest(parts, parts[1:]):
@@ -52,7 +52,7 @@ def split_at_breaks(parts: list[Part]) -> list[list[Part]]:
         if isinstance(part, Open | Close):
             depth += 1 if isinstance(part, Open) else -1
         goes_on = isinstance(following, str) and following.lstrip()[:1].islower()
-        if isinstance(part, Break) and depth == 0 and not goes_on:
+        if isinstance(part, Point) and _BREAK.fullmatch(part.value) and depth == 0 and not goes_on:
             passages.append([])
     return passages
 

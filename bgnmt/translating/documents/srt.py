@@ -15,6 +15,7 @@ MAX_LINES = 8  # of one passage, so that words stay near their time
 
 _MARKUP = re.compile(rf"{TAG.pattern}|\{{\\[^{{}}]*\}}")  # <i>, and {\an8}
 _LINE = re.compile(r"\S(?:[^\r\n]*\S)?")
+_STYLED = re.compile(rf"(?:{_MARKUP.pattern}|\s)*+(?P<words>[^<>{{}}]++)(?:{_MARKUP.pattern}|\s)*+")
 _UNSPACED = "\u3040-\u9fff"  # a line of Chinese or Japanese may end after any character
 _WORD = re.compile(rf"(?:{_MARKUP.pattern}|[^\s{_UNSPACED}])+\s*|[{_UNSPACED}]\s*")
 _SPEAKER = re.compile(r"[-–—]\s*")
@@ -35,6 +36,8 @@ def read(document: Document) -> Iterator[Span]:
             if "-->" in line[0]:
                 number = text.count("\n", 0, line.start()) + 1
                 raise UserError(f"Line {number} holds the times of a subtitle, but not validly.")
+            if styled := _STYLED.fullmatch(text, *line.span()):  # tags around a line stay there
+                line = _LINE.search(text, *styled.span("words")) or line
             if group and not _continues(group, line):
                 yield _span(group)
                 group = []
