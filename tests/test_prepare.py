@@ -1,11 +1,14 @@
 import csv
 import gzip
+import json
 import lzma
 import os
+import shlex
 import signal
 import unicodedata
 from collections import Counter
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +16,7 @@ import psutil
 import pytest
 import webdataset
 from helpers import (
+    REPO,
     bgnmt,
     finish,
     pairs_of,
@@ -26,10 +30,14 @@ from helpers import (
 )
 
 from bgnmt.corpora.chunks import CHUNK_PAIRS
+from bgnmt.corpora.inputs import Corpus, Inputs
+from bgnmt.data.manifest import Manifest
+from bgnmt.data.packing import split_pairs
 from bgnmt.data.prepared import Prepared
-from bgnmt.data.stream import Stream
 from bgnmt.parallel import MAX_WORKERS, usable_cores
-from bgnmt.text.tokenizers import BOS, EOS, SEP, TAG
+from bgnmt.text.reading import TextFile
+from bgnmt.text.slots import SLOTS, has_slots
+from bgnmt.text.tokenizers import BOS, PAD, SEP, TAG
 
 PAIRS = [*pairs_of("train")[:60], ('Той каза "да" на своя народ.', 'He said "yes" to his people.')]
 PAIRS += [('"Само цитат."', '"Only a quotation."')]
@@ -43,14 +51,25 @@ def prepare(*arguments, out="out"):
     return Prepared(Path(out))
 
 
+def examples_by_copy(data):
+    """Return each copy's examples, as the tokens of the source and of the target."""
+    shards, copies = iter(data.manifest.shards), []
+    for count in data.manifest.copies:
+        parts = [data.read_blocks(s, range(s.blocks)) for s in islice(shards, count)]
+        examples = [pair[pair != PAD].tolist() for pair in split_pairs(np.concatenate(parts))]
+        copies.append([(e[1 : e.index(SEP)], e[e.index(SEP) + 1 : -1]) for e in examples])
+    return copies
+
+
+def pairs_by_copy(data):
+    return [
+        Counter(tuple(map(data.tokenizer.decode, example)) for example in examples)
+        for examples in examples_by_copy(data)
+    ]
+
+
 def training_pairs(data):
-    tokens = Stream(data, 0).rows(0, data.manifest.rows).ravel().tolist()
-    pairs = Counter()
-    for first in (n for n, token in enumerate(tokens) if token == BOS):
-        sep, end = tokens.index(SEP, first), tokens.index(EOS, first)
-        pairs[
-            tuple(map(data.tokenizer.decode, [tokens[first + 1 : sep], tokens[sep + 1 : end]]))
-        ] += 1
+    (pairs,) = pairs_by_copy(data)
     return pairs
 
 
@@ -184,9 +203,15 @@ def test_flawed_and_held_back_pairs_are_dropped_and_counted():
         *["--train", *write_corpus("a", PAIRS + flawed)],
         *["--valid", *write_corpus("v", [("За проверка.", "For checking.")])],
         *["--exclude", write_lines("x", ["Nothing."]), write_lines("y", ["Kept secret."])],
+        *["--dropped", "dropped.jsonl"],
     )
     reasons = ["empty", "duplicate", "untranslated", "too long", "lopsided", "excluded"]
     assert data.manifest.dropped == dict.fromkeys([*reasons, "in the validation text"], 1)
+    listed = [json.loads(line) for line in Path("dropped.jsonl").read_text().splitlines()]
+    assert [(line["pair"], line["target"]) for line in listed] == [
+        (number, target.strip()) for number, (_, target) in enumerate(flawed, start=len(PAIRS) + 1)
+    ]
+    assert [line["reason"] for line in listed[:5]] == reasons[:5]
     assert training_pairs(data) == Counter(PAIRS)
 
 
@@ -261,7 +286,7 @@ def test_exclude_takes_tables_and_only_the_files_that_follow_it():
     excluding = ["prepare", "--tsv", table, "--exclude"]
     assert "no text in empty" in refusal(*excluding, write_lines("empty", [""]))
     other = write_lines("other", ["Nothing."])
-    assert "No training pair has" in bgnmt(*excluding, other).stderr
+    assert "has a sentence of other" in bgnmt(*excluding, held, other).stderr
 
 
 def test_a_file_name_that_is_not_utf8():
@@ -289,3 +314,151 @@ def test_an_ended_prepare_leaves_no_workers(event):
     _, log = finish(process, {"TERM": 143, "KILL": -9}.get(event, 1), timeout=60)
     assert "Traceback" not in log and ("want of memory" in log) == (event == "a worker dies")
     assert event == "KILL" or not list(Path().glob(".*.draft"))
+
+
+def test_each_option_takes_a_corpus_in_one_file(clean):
+    def json_lines(name, pairs):
+        return write_lines(name, [json.dumps({"en": en, "bg": bg}) for bg, en in pairs])
+
+    assert prepare("--corpus", json_lines("a.jsonl", PAIRS)).manifest.checksum == clean.checksum
+    data = prepare(
+        *["--corpus", "a.jsonl", "--valid", json_lines("news.jsonl", PAIRS[:3])],
+        *["--valid", *write_corpus("news", PAIRS[3:5])],
+        f"--valid={write_lines('law.txt', map(chr(9).join, PAIRS[5:6]))}",
+        *["--exclude", json_lines("test.jsonl", PAIRS[6:10])],
+        out="several",
+    )
+    sets = [(valid.name, valid.pairs) for valid in data.manifest.valid]
+    assert sets == [("news", 3), ("news.2", 2), ("law", 1)]
+    assert data.read_file(data.manifest.valid[2].files[1]).decode() == PAIRS[5][1] + "\n"
+    assert training_pairs(data) == Counter(PAIRS[10:])
+    json_lines("b.jsonl", PAIRS)
+    assert "Give it alone" in refusal("prepare", "--train", "a.jsonl", "b.jsonl")
+    assert "holds JSON" in refusal("prepare", "--corpus", json_lines("a.txt", PAIRS))
+    assert "holds JSON" in refusal("prepare", "--corpus", "a.jsonl", "--exclude", "a.txt")
+    assert "no effect" in refusal("prepare", "--train", "clean.bg", "clean.en", "--columns", "2,1")
+
+
+@pytest.mark.parametrize("name", ["held.csv", "held.txt"])
+@pytest.mark.parametrize("row", ["{},{}", '"{}","{}"', "7;{};{}", "{}|{}"])
+def test_a_table_is_excluded_whatever_its_name(name, row):
+    held = [("Да, разбира се, утре.", "Yes, of course."), ("Не, не.", "No, no, no."), *PAIRS[:2]]
+    write_lines(name, [row.format(*pair) for pair in held])
+    data = prepare("--train", *write_corpus("a", held[:2] + PAIRS), "--exclude", name)
+    assert data.manifest.dropped["excluded"] == 4
+
+
+@pytest.mark.parametrize(("weight", "copies"), [(0.25, 4), (1.5, 2), (0.75, 4), (0.4, 5)])
+def test_a_fractional_weight_is_fair_to_every_pair(weight, copies):
+    a, b = PAIRS[:40], pairs_of("train")[100:120]
+    epochs = pairs_by_copy(
+        prepare(
+            *["--train", *write_corpus("a", a), "--train", *write_corpus("b", b)],
+            *["--weight", "a.bg", weight, "--valid", *sample_corpus("v", 2, "dev")],
+        )
+    )
+    assert [epoch.total() for epoch in epochs] == [40 * weight + 20] * copies
+    assert sum(epochs, Counter()) == Counter(a * round(weight * copies) + b * copies)
+
+
+def subwords(pairs, *arguments, out="out"):
+    corpus = ["--train", *write_corpus("a", pairs), "--valid", *sample_corpus("v", 2, "dev")]
+    bgnmt("prepare", *corpus, "--recipe", "tiny", "--out", out, *arguments)
+    return Prepared(Path(out))
+
+
+def test_each_copy_has_every_pair_with_slots_and_noise_of_its_own():
+    pairs = [(f"{bg} {1000 + n}", f"{en} {1000 + n}") for n, (bg, en) in enumerate(PAIRS[:60])]
+    data = subwords(pairs)
+    epochs = pairs_by_copy(data)
+    assert has_slots(data.tokenizer) and [epoch.total() for epoch in epochs] == [60] * 4
+    assert len({frozenset(epoch) for epoch in epochs}) == 4
+    varied = sum(epochs, Counter()).keys() - set(pairs)
+    assert any(source.islower() for source, _ in varied)
+    slots = [[set(side) & set(SLOTS) for side in pair] for pair in varied]
+    assert all(source == target for source, target in slots)
+    assert sum(bool(source) for source, _ in slots) > 60
+    assert data.valid_pairs() == pairs_of("dev")[:2]
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram", "morpheme"])
+def test_segmentation_is_sampled_for_each_epoch(kind):
+    settings = ["--set", f"tokenizer.kind={kind}", "--set", "train.epochs=5", *WORDS[4:]]
+    data = subwords(PAIRS, *settings, "--set", "data.bpe_dropout=0.2")
+    assert pairs_by_copy(data) == [Counter(PAIRS)] * 5
+    assert len({str(sorted(examples)) for examples in examples_by_copy(data)}) == 5
+    assert data.manifest.tokens > subwords(PAIRS, *settings, out="plain").manifest.tokens
+
+
+def test_a_note_that_the_source_lacks_is_not_learned():
+    both = ("в писмена форма. - (DE) Съгласен съм.", "in writing. - (DE) I agree.")
+    stray = [(bg, f"in writing. - (DE) {en}") for bg, en in PAIRS[:4]]
+    corpus = ["--train", *write_corpus("a", [both, *stray[:2], *PAIRS[4:]])]
+    data = prepare(*corpus, "--valid", *write_corpus("v", stray[2:]))
+    assert training_pairs(data) == Counter([both, *PAIRS[:2], *PAIRS[4:]])
+    assert data.valid_pairs() == stray[2:]
+
+
+def test_one_vocabulary_for_several_pairs_and_both_directions():
+    german = [("Der Lehrer kauft ein Buch.", "The teacher buys a book."), ("Danke.", "Thanks.")]
+    made = pairs_of("train")[100:103]
+    data = subwords(
+        PAIRS,
+        *["--corpus", write_lines("de.tsv", map("\t".join, german))],
+        *["--languages", "de.tsv", "de", "en", "--back-translated", *write_corpus("made", made)],
+        *["--set", "data.both_directions=true", *WORDS[4:]],
+    )
+    assert data.recipe.data.directions == [("bg", "en"), ("de", "en"), ("en", "bg"), ("en", "de")]
+    languages = {token: language for language, token in data.tokenizer.tags.items()}
+    found = Counter(
+        (languages[source[0]], data.tokenizer.decode(source), data.tokenizer.decode(target))
+        for source, target in examples_by_copy(data)[0]
+    )
+    expected = [("en", *pair) for pair in PAIRS + german + made]
+    expected += [("bg", en, bg) for bg, en in PAIRS] + [("de", en, de) for de, en in german]
+    assert found == Counter(expected) and data.manifest.pairs == len(expected)
+    forward, backward = data.manifest.valid
+    assert (backward.name, backward.files) == ("v.en-bg", forward.files[::-1])
+
+
+def test_directions_that_cannot_be_learned_are_refused(clean):
+    command = ["prepare", "--train", "clean.bg", "clean.en"]
+    assert "No corpus goes from de to en" in refusal(*command, "--set", "data.other_pairs=de:en")
+    model = ["--tokenizer-from", REPO / "tests/fixtures/v1/model"]
+    assert "cannot add one" in refusal(*command, *model, "--set", "data.both_directions=true")
+
+
+def test_the_advised_command_names_the_same_inputs():
+    Path("a b.csv").write_bytes("x;y\nДа.;Yes.\n".encode("windows-1251"))
+    data = prepare(
+        *["--train", *write_corpus("a", PAIRS), "--corpus", "a b.csv", "--columns", "x,y"],
+        *["--encoding", "a b.csv=windows-1251", "--weight", "a.bg", 0.5],
+        *["--back-translated", *sample_corpus("b", 3, "test"), "--exclude", "b.bg"],
+        *["--valid", *sample_corpus("v", 2, "dev"), "--languages", "a b.csv", "ru", "en"],
+    )
+    advice = refusal("train", "--data", "out", "--set", "data.context=64").splitlines()[-1]
+    bgnmt(*shlex.split(advice)[1:])
+    assert Prepared(Path("out-2")).manifest.inputs == data.manifest.inputs
+
+
+def test_a_version_1_manifest_is_migrated():
+    fields = json.loads((REPO / "tests/fixtures/v1/data/manifest.json").read_text())
+    fields["arguments"] = shlex.split(
+        "--columns 2,1 --train a.bg a.en --tsv b.tsv --back-translated c.bg c.en --weight b.tsv 3 "
+        "--valid v.bg v.en --exclude x --encoding a.bg=cp1251 --tokenizer-from runs/small"
+    )
+    (first,) = fields["corpora"]
+    fields["corpora"] += [first | {"weight": 3}, first | {"back_translated": True}]
+    manifest = Manifest.parse(json.dumps(fields).encode(), "manifest.json")
+
+    def files(*names):
+        return tuple(TextFile(Path(n), "cp1251" if n == "a.bg" else "utf-8") for n in names)
+
+    train = [Corpus(files("a.bg", "a.en")), Corpus(files("b.tsv"), ("2", "1"), weight=3)]
+    train += [Corpus(files("c.bg", "c.en"), back_translated=True)]
+    valid, exclude = [Corpus(files("v.bg", "v.en"))], [Corpus(files("x"))]
+    assert manifest.inputs == Inputs(train, valid, exclude, Path("runs/small"))
+    assert (manifest.copies, manifest.rows, manifest.settings["data.slots"]) == ([1], 152, False)
+    assert [(v.languages, v.pairs, v.held_out) for v in manifest.valid] == [
+        (("bg", "en"), 8, False)
+    ]

@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from bgnmt.corpora.tables import (
     Pair,
     Row,
     columns_named,
+    refuse_markup,
     same_code,
     table_pairs,
     table_rows,
@@ -55,15 +55,6 @@ def holds_records(file: TextFile) -> bool:
     return _READERS.get(file.suffix, _read_delimited) is not _read_delimited
 
 
-def refuse_markup(file: TextFile, first_line: str) -> None:
-    """Stop if a file that is to be read as lines of text turns out to be JSON or XML."""
-    if re.match(r'\s*(\[?\s*\{\s*"[^"]*"\s*:|<\?xml|<tmx)', first_line):
-        raise UserError(
-            f"{file} holds JSON or XML, not plain sentences. Name it .jsonl or .tmx, and give it "
-            "alone, as with --corpus FILE."
-        )
-
-
 def refuse_corpus_file(file: TextFile) -> None:
     """Stop if a file that is to be read as plain lines is named as something else."""
     if file.suffix in _READERS:
@@ -83,6 +74,11 @@ def _plain_pairs(files: Sequence[TextFile]) -> Iterator[Pair]:
 
 def _read_delimited(file: TextFile, languages: Pair, columns: Pair | None) -> Iterator[Pair]:
     return table_pairs(str(file), table_rows(file), languages, columns)
+
+
+def _codes(languages: Pair, columns: Pair | None) -> Pair:
+    """Return the language codes to look for. Columns that are numbers are meant for a table."""
+    return columns if columns and not any(map(str.isdecimal, columns)) else languages
 
 
 def _read_json_lines(file: TextFile, languages: Pair, columns: Pair | None) -> Iterator[Pair]:
@@ -199,7 +195,7 @@ def _cell_text(value: object) -> str:
 
 def _read_tmx(file: TextFile, languages: Pair, columns: Pair | None) -> Iterator[Pair]:
     """Read a translation memory. A unit that lacks a language gives an empty side."""
-    wanted, seen, any_pair = columns or languages, set(), False
+    wanted, seen, any_pair = _codes(languages, columns), set(), False
     with file.open_bytes() as binary, _refusing(file, "TMX", SyntaxError, ValueError, LookupError):
         body = None
         for event, element in ElementTree.iterparse(binary, events=("start", "end")):
@@ -271,7 +267,7 @@ def _read_zip(file: TextFile, languages: Pair, columns: Pair | None) -> Iterator
     """Read two members that end in the languages' codes, as at OPUS, or a single corpus file."""
     with file.open_bytes() as binary, _refusing(file, "zip"), zipfile.ZipFile(binary) as archive:
         names = [name for name in archive.namelist() if not is_hidden(name)]
-    sides = [[n for n in names if n.endswith(f".{code}")] for code in columns or languages]
+    sides = [[n for n in names if n.endswith(f".{code}")] for code in _codes(languages, columns)]
     corpora = [n for n in names if is_corpus_file(Path(n)) and not n.lower().endswith(".zip")]
     if all(len(found) == 1 for found in sides):
         members = [found[0] for found in sides]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bgnmt import storage
-from bgnmt.corpora.formats import holds_records, read_pairs, refuse_markup
-from bgnmt.corpora.tables import Pair, parse_table
+from bgnmt.corpora.formats import holds_records, read_pairs
+from bgnmt.corpora.tables import Pair, parse_table, refuse_markup
 from bgnmt.errors import UserError
 from bgnmt.recipe import DataSettings
 from bgnmt.text.reading import TextFile

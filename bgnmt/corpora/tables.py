@@ -29,7 +29,18 @@ _FILLER_WORDS = {"text", "sentence", "segment", "текст", "изречени�
 def table_rows(file: TextFile) -> Iterator[Row]:
     """Yield the rows of a file that is named .csv, or else has tabs between its columns."""
     delimiter = None if file.suffix == ".csv" else "\t"
-    return parse_table(str(file), file.lines(refuse_huge=False), delimiter)
+    lines = file.lines(refuse_huge=False)
+    refuse_markup(file, first := next(lines, ""))
+    return parse_table(str(file), chain([first], lines), delimiter)
+
+
+def refuse_markup(file: TextFile, first_line: str) -> None:
+    """Stop if a file that is to be read as lines of text turns out to be JSON or XML."""
+    if re.match(r'\s*(\[?\s*\{\s*"[^"]*"\s*:|<\?xml|<tmx)', first_line):
+        raise UserError(
+            f"{file} holds JSON or XML, not plain sentences. Name it .jsonl or .tmx, and give it "
+            "alone, as with --corpus FILE."
+        )
 
 
 def parse_table(name: str, lines: Iterator[str], delimiter: str | None = None) -> Iterator[Row]:

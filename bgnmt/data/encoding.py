@@ -11,6 +11,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -32,6 +33,7 @@ from bgnmt.text.tokenizers import Tokenizer
 SUBWORD_SAMPLE_PAIRS = 500_000  # more would not change the common pieces
 VARIED_PAIRS = 500_000  # in all copies together, only so many are offered slots and noise
 USUAL_COPIES = 4
+MAX_TURN = 10
 MAX_COPIES = 64
 CHARACTERS_PER_TOKEN = 4  # roughly
 
@@ -73,15 +75,19 @@ def count_copies(selection: Selection, settings: Settings) -> int:
     examples, characters = epoch_size(selection)
     tokens = math.ceil(characters / CHARACTERS_PER_TOKEN)
     recipe = Recipe.resolve(settings, tokens)
-    # With a weight of 0.25, or of 1.25, it takes four epochs to be fair to every pair.
-    wanted = [1, *(1 / (c.weight % 1) for c in selection.corpora if c.weight % 1)]
+    wanted: list[float] = [1]
     if recipe.data.slots or recipe.data.noise:
         wanted.append(min(USUAL_COPIES, VARIED_PAIRS // examples))
     if recipe.data.bpe_dropout:  # one for each epoch
         wanted.append(
             recipe.train.steps * recipe.train.batch_tokens / tokens or recipe.train.epochs
         )
-    return min(MAX_COPIES, math.ceil(round(max(wanted), 6)))
+    # With a weight of 0.25, or of 1.75, a turn of four epochs is fair to every pair.
+    weights = [Fraction(corpus.weight).limit_denominator(1000) for corpus in selection.corpora]
+    turn = math.lcm(*(weight.denominator for weight in weights))
+    if turn > MAX_TURN:  # then be roughly fair, and leave no pair out
+        turn = math.ceil(max(USUAL_COPIES, *(1 / corpus.weight for corpus in selection.corpora)))
+    return min(MAX_COPIES, turn * math.ceil(max(wanted) / turn))
 
 
 class Written(NamedTuple):

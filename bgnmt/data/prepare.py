@@ -73,6 +73,9 @@ def prepare(
                 "bgnmt. Choose another --out, or replace it with --overwrite."
             )
 
+        for corpus in inputs.train:
+            if (share := corpus.weight * copies) < 1:
+                log.warning(f"At so low a weight, only {share:.1%} of {corpus} is ever seen.")
         tokenizer = tokenizer or _learn_tokenizer(selection, recipe)
         if recipe.data.slots and not has_slots(tokenizer):
             log.info("This vocabulary has no slots, so the model will not learn to copy with them.")
