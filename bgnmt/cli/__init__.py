@@ -5,7 +5,7 @@ They import the library inside their bodies, so that `--help` does not wait for 
 
 import click
 
-from bgnmt.cli import data, evaluating, models, serving, sweeping, training, translating
+from bgnmt.cli import data, evaluating, filtering, models, serving, sweeping, training, translating
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -17,7 +17,7 @@ def main() -> None:
     """
 
 
-for module in (data, training, sweeping, translating, serving, evaluating, models):
+for module in (data, filtering, training, sweeping, translating, serving, evaluating, models):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             main.add_command(command)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 LOPSIDED_SLACK = 10  # characters, since the lengths of short sentences vary most
+MIN_DEVIATION = 0.05
 
 WINDOW = 100  # pairs that are judged together
 MAX_SHIFT = 1000
@@ -32,6 +33,17 @@ def lopsided(lengths: np.ndarray, max_ratio: float) -> np.ndarray:
     # Count both sides in the characters of the language that needs more of them.
     source, target = source * max(1, usual), target / min(1, usual)
     return np.maximum(source, target) > max_ratio * np.minimum(source, target) + LOPSIDED_SLACK
+
+
+def unusualness(lengths: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    """Return by how many standard deviations each ratio of lengths differs from `typical` ones."""
+    if not typical.any():
+        return np.zeros(len(lengths))
+    source, target = lengths.astype(np.float32).T
+    usual = np.median(target[typical] / source[typical])
+    distance = abs(np.log((target + LOPSIDED_SLACK) / (usual * source + LOPSIDED_SLACK)))
+    # Half of a normal distribution lies within 0.67 standard deviations, whatever its outliers.
+    return distance / max(MIN_DEVIATION, np.median(distance[typical]) / 0.67)
 
 
 def find_slips(lengths: np.ndarray) -> list[Slip]:
@@ -71,5 +83,5 @@ def _with_exact_ends(slip: Slip, source: np.ndarray, target: np.ndarray) -> Slip
     shifted = target.take(pairs + slip.shift, mode="clip") - source[pairs]
     usual = np.median(shifted)
     gain = np.cumsum([0, *(abs(unshifted - usual) - abs(shifted - usual))])
-    stop = int(gain.argmax())
+    stop = int((gain - np.minimum.accumulate(gain)).argmax())  # where the greatest rise ends
     return Slip(pairs[0] + int(gain[: stop + 1].argmin()), pairs[0] + stop, slip.shift)

@@ -8,6 +8,7 @@ import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum, auto
+from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -117,6 +118,11 @@ class Selection:
                 self.drop(Reason.LOPSIDED, lopsided(lengths, settings.max_length_ratio), span)
         if settings.filter:
             self.drop(Reason.DUPLICATE, self.repeated)
+
+    def pairs(self, every: int = 1) -> Iterator[Pair]:
+        """Yield the pairs that are kept, or only every Nth of them."""
+        kept = (pair for chunk in self.chunks for pair in chunk.pairs(chunk.keep))
+        return islice(kept, 0, None, every)
 
     def having(self, sentences: Iterable[str]) -> np.ndarray:
         """Mark the pairs that have one of these sentences, case and punctuation aside."""
