@@ -16,7 +16,7 @@ from markdown_it import MarkdownIt
 
 from bgnmt import UserError
 from bgnmt.text.scripts import romanize
-from bgnmt.translating.documents import MAX_CHARACTERS, NOT_WRITTEN, translate_document
+from bgnmt.translating.documents import MAX_CHARACTERS, NO_PROSE, NOT_WRITTEN, translate_document
 from bgnmt.translating.documents.paragraphs import looks_wrapped
 from bgnmt.translating.passages import Close, Item, Open, Point, TranslatedPassage
 
@@ -164,7 +164,7 @@ def check_with_msgfmt(catalogue):
     assert result.returncode == 0, f"{result.stderr.decode()}\n{catalogue}"
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_markdown(newline):
     prose = ["Първа", "глава*", "Текст с", "[връзка", "снимка", "Задача", "Вложена", "точка"]
     prose += ["Цитат<br>и", "Име", "Брой", "Иван", "Подзаглавие", "Блок", "Бележка"]
@@ -204,6 +204,11 @@ def test_a_line_break_ends_a_passage_unless_the_sentence_goes_on():
     assert model.passages == [["Иван Петров"], ["Улица на", Point("<br>"), "розите"]]
 
 
+def test_a_tag_that_is_never_closed_hides_the_rest_as_in_a_browser():
+    assert translated("<p>едно &</p>две <a href=три", "html") == "<p>edno &amp;</p>dve <a href=три"
+    assert translated("едно &", "html") == "edno &amp;"
+
+
 def test_subtitles_keep_their_times_and_share_out_a_sentence():
     model = rewriting(romanize)
     assert translate_document(model, SRT, "srt").text == romanize(SRT)
@@ -231,14 +236,19 @@ def test_a_catalogue_in_the_source_language_has_its_messages_translated():
 
 def test_arguments_that_change_places_are_numbered():
     model = StandIn(lambda parts: parts[::-1])
-    text = translate_document(model, '#, c-format\nmsgid "%s има %d"\nmsgstr ""\n', "po").text
-    assert text.endswith('msgstr "%2$d има %1$s"\n')
+    text = translate_document(model, '#, c-format\nmsgid "%s на %s"\nmsgstr ""\n', "po").text
+    assert text.endswith('msgstr "%2$s на %1$s"\n')
 
 
 def test_what_a_format_cannot_hold_is_left_and_reported():
     text = '\n#, python-format\nmsgid "%s има %d"\nmsgstr ""\n'
     document = translate_document(StandIn(lambda parts: parts[::-1]), text, "po")
     assert document == (text, [(4, NOT_WRITTEN)])
+
+
+def test_a_document_without_prose_is_reported():
+    text = 'msgid "Open"\nmsgstr "Отвори"\n'
+    assert translate_document(rewriting(romanize), text, "po") == (text, [(1, NO_PROSE)])
 
 
 def test_a_tables_column():

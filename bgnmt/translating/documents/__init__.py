@@ -33,6 +33,7 @@ EXTENSIONS = {
 }
 MAX_CHARACTERS = 10_000_000
 NOT_WRITTEN = "left untranslated, as its translation would break the format"
+NO_PROSE = "this format finds nothing to translate in the document"
 
 _BYTE_ORDER_MARK = "\ufeff"
 _SPACES = re.compile(r"[\s\x00-\x1f]+")
@@ -86,21 +87,26 @@ def translate_document(
         raise UserError("Only a table has columns.")
     _check_size(len(text))
     mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
-    text = text.removeprefix(mark)
+    newline = "\r" if "\r" in text and "\n" not in text else "\n"  # readers know only LF and CRLF
+    text = text.removeprefix(mark).replace(newline, "\n")
     columns = [columns] if isinstance(columns, str) else columns
     languages = translator.direction(options.get("to"))
     doubts: list[tuple[int, str]] = []
+    has_prose = False
     for read in FORMATS[format]:
         spans = read(Document(text, *languages, columns))
         pieces, position, line = [], 0, 1
         for span, written, reasons in _translate_spans(translator, spans, progress, options):
+            has_prose = has_prose or bool(span.parts)
             line += text.count("\n", position, span.start)
             doubts += [(line, reason) for reason in reasons]
             original = text[span.start : span.end]
             pieces += [text[position : span.start], original if written is None else written]
             position, line = span.end, line + original.count("\n")
         text = "".join(pieces) + text[position:]
-    return TranslatedDocument(mark + text, sorted(set(doubts)))
+    if not has_prose and text.strip():
+        doubts.append((1, NO_PROSE))
+    return TranslatedDocument(mark + text.replace("\n", newline), sorted(set(doubts)))
 
 
 def _check_size(characters: int) -> None:

@@ -51,7 +51,10 @@ class _Tokenizer(HTMLParser):
         self._kept_depth: int | None = None  # how many elements enclose the one that is kept whole
         try:
             self.feed(text)
-            self.close()
+            if text.startswith("<", self._offset()):  # never closed, so it hides all that follows
+                self._add("other")
+            else:
+                self.close()
         except AssertionError as error:  # how the parser refuses <![this]>
             raise UserError(f"Line {self.getpos()[0]} is not valid HTML: {error}.") from None
         for token, following in zip(self.tokens, [*self.tokens[1:], None], strict=False):
@@ -96,9 +99,11 @@ class _Tokenizer(HTMLParser):
 
     def _add(self, kind: str, value: str = "", attributes: dict | None = None) -> None:
         if self._kept_depth is None:
-            line, column = self.getpos()
-            start = self._line_starts[line - 1] + column
-            self.tokens.append(_Token(kind, value, attributes or {}, start))
+            self.tokens.append(_Token(kind, value, attributes or {}, self._offset()))
+
+    def _offset(self) -> int:
+        line, column = self.getpos()
+        return self._line_starts[line - 1] + column
 
 
 def read_text(document: Document) -> Iterator[Span]:

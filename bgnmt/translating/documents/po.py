@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import count
+from typing import TypeGuard
 
 import polib
 
@@ -20,6 +22,9 @@ _ESCAPE = r'\\(?:[0-7]{1,3}|x[0-9A-Fa-f]+|[^"])'
 _PRINTF = r"%(?:\d+\$|\([^()]*\))?[-+#0'{}]*[\d*$]*(?:\.[\d*$]*)?(?:<PRI\w+>|[hlLqjzt]*[A-Za-z@])"
 _OTHERS = r"%L?\d+|\$?\{[^{}]*\}|\$[A-Za-z_]\w*|&#?\w+;"
 _NOT_PRINTF = re.compile("no-|brace|qt|kde|sh-|csharp|^java-format")
+# A program fills these in order. They get numbers here, which show if a translation moves them.
+_UNNUMBERED = re.compile(r"%[^%($]*[^%($\d]|\{\}")
+_NUMBER_MARK = "\0"
 _ACCELERATOR = re.compile(r"[&_~](?=[^\W\d_])(?!\w+;)")
 
 
@@ -81,11 +86,14 @@ def _span(start: int, end: int, message: str, flags: list[str]) -> Span:
     marks = _ACCELERATOR.findall(markup.sub("", message))
     mark = marks[0] if len(marks) == 1 and len(message.split()) <= 6 else ""
     parts: list[Part] = []
+    numbers = count(1)
     for part in split_markup(message, markup):
         if isinstance(part, str):
             parts.append((_ACCELERATOR.sub("", part) if mark else part).replace('\\"', '"'))
         elif part.value == "%%":
             parts.append("%")
+        elif _UNNUMBERED.fullmatch(part.value):
+            parts.append(Item(f"{part.value}{_NUMBER_MARK}{next(numbers)}"))
         else:
             parts.append(Point(part.value) if part.value in (r"\n", r"\t", r"\r") else part)
     write = partial(_write, source=parts, markup=markup, doubled=doubled, mark=mark, flags=flags)
@@ -100,14 +108,14 @@ def _write(
     mark: str,
     flags: list[str],
 ) -> str | None:
-    # Arguments without a number or a name are taken in order.
-    unnumbered = [p for p in source if isinstance(p, Item) and re.match(r"%[^%($]+$|{}", p.value)]
-    unnumbered = [part for part in unnumbered if not re.fullmatch(r"%L?\d+", part.value)]
-    if [part for part in parts if part in unnumbered] != unnumbered:
-        if "c-format" not in flags or any(re.search("[*m{]", part.value) for part in unnumbered):
+    arguments = [p.value.split(_NUMBER_MARK) for p in parts if _is_numbered_here(p)]
+    numbers = [int(number) for _, number in arguments]
+    spellings = iter(raw for raw, _ in arguments)
+    if numbers != sorted(numbers):  # only C can say which argument goes where
+        if "c-format" not in flags or any(re.search("[*m{]", raw) for raw, _ in arguments):
             return None
-        numbers = {part: number for number, part in enumerate(unnumbered, start=1)}
-        parts = [Item(f"%{numbers[p]}${p.value[1:]}") if p in numbers else p for p in parts]
+        spellings = iter(f"%{number}${raw[1:]}" for raw, number in arguments)
+    parts = [Item(next(spellings)) if _is_numbered_here(part) else part for part in parts]
     for index, part in enumerate(parts):
         if mark and isinstance(part, str) and (letter := re.search(r"[^\W\d_]", part)):
             parts[index] = part[: letter.start()] + mark + part[letter.start() :]
@@ -121,6 +129,10 @@ def _write(
     if found != wanted or _line_breaks_at_ends(parts) != _line_breaks_at_ends(source):
         return None
     return f'"{message}"'
+
+
+def _is_numbered_here(part: Part) -> TypeGuard[Item]:
+    return isinstance(part, Item) and _NUMBER_MARK in part.value
 
 
 def _line_breaks_at_ends(parts: list[Part]) -> list[bool]:

@@ -24,18 +24,17 @@ _SPEAKER = re.compile(r"[-–—]\s*")
 def read(document: Document) -> Iterator[Span]:
     """Yield the lines of each speaker in a cue, with those of later cues that end a sentence."""
     text = document.text
+    if run := re.search(r"(?<!\d)\d{30}|(?<!\s)\s{500}", text):  # the parser would take minutes
+        raise _fault(text, run.start(), "starts a very long run of digits or of white space")
     try:
-        for _ in srt.parse(text):
-            pass
+        list(srt.parse(text))
     except srt.SRTParseError as error:
-        number = text.count("\n", 0, error.expected_start) + 1
-        raise UserError(f"Line {number} is not part of a SubRip subtitle.") from None
+        raise _fault(text, error.expected_start, "is not part of a SubRip subtitle") from None
     group: list[re.Match[str]] = []
     for cue in srt.SRT_REGEX.finditer(text):
         for line in _LINE.finditer(text, *cue.span(5)):
             if "-->" in line[0]:
-                number = text.count("\n", 0, line.start()) + 1
-                raise UserError(f"Line {number} holds the times of a subtitle, but not validly.")
+                raise _fault(text, line.start(), "holds the times of a subtitle, but not validly")
             if styled := _STYLED.fullmatch(text, *line.span()):  # tags around a line stay there
                 line = _LINE.search(text, *styled.span("words")) or line
             if group and not _continues(group, line):
@@ -46,14 +45,23 @@ def read(document: Document) -> Iterator[Span]:
         yield _span(group)
 
 
+def _fault(text: str, position: int, problem: str) -> UserError:
+    number = text.count("\n", 0, position) + 1
+    return UserError(f"Line {number} {problem}.")
+
+
 def _continues(group: list[re.Match[str]], line: re.Match[str]) -> bool:
     last, words = (_MARKUP.sub("", each[0]).strip() for each in (group[-1], line))
-    if _SPEAKER.match(words) or re.search(r"[.!?…。！？][\"”“»)]?$", last):
+    if (
+        len(group) == MAX_LINES
+        or _SPEAKER.match(words)
+        or re.search(r"[.!?…。！？][\"”“»)]?$", last)
+    ):
         return False
     if "-->" not in line.string[group[-1].end() : line.start()]:
         return True
     has_markup = any(_MARKUP.search(each[0]) for each in [*group, line])  # it ends with its cue
-    return words[:1].islower() and not has_markup and len(group) < MAX_LINES
+    return words[:1].islower() and not has_markup
 
 
 def _span(lines: list[re.Match[str]]) -> Span:
