@@ -21,6 +21,10 @@ OWN_CHECKSUM = "record_checksum"  # of all the other fields of a record; format 
 ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
+class DamagedError(UserError):
+    """A stored file is not as it was written."""
+
+
 class Record(BaseModel):
     """The JSON file that describes a stored folder."""
 
@@ -51,12 +55,12 @@ class Record(BaseModel):
                 )
             stored = fields.pop(OWN_CHECKSUM, None)
             if stored is not None and stored != _checksum_of_fields(fields):
-                raise UserError(f"{name} is damaged: it was altered after bgnmt wrote it.")
+                raise DamagedError(f"{name} is damaged: it was altered after bgnmt wrote it.")
             for version in range(max(1, fields["format_version"]), FORMAT_VERSION):
                 fields = cls.upgrade(fields, version)
             return cls.model_validate(fields)
         except (ValidationError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise UserError(f"{name} is damaged, or was not written by bgnmt.") from error
+            raise DamagedError(f"{name} is damaged, or was not written by bgnmt.") from error
 
     def write(self, path: Path) -> None:
         """Write the file, whole or not at all, in the present format version."""
@@ -89,7 +93,7 @@ def verify(folder: Path, expected: dict[str, str]) -> None:
     """Stop unless these files of a folder have these checksums."""
     for name, digest in expected.items():
         if not (folder / name).is_file() or checksum(folder / name) != digest:
-            raise UserError(f"{folder / name} is missing, cut short or altered.")
+            raise DamagedError(f"{folder / name} is missing, cut short or altered.")
 
 
 def check_replaceable(folder: Path, ours: Collection[str] = ()) -> None:
@@ -163,6 +167,11 @@ def recover(folder: Path) -> None:
     folder = folder.resolve()
     if not folder.exists() and _previous(folder).exists():
         _previous(folder).rename(folder)
+
+
+def remove_folder(folder: Path) -> None:
+    """Delete a folder so that it vanishes at once. This needs no free space."""
+    shutil.rmtree(folder.rename(_draft_for(folder)), ignore_errors=True)
 
 
 def remove_drafts(folder: Path, of: str = "*", older_than: float = float("-inf")) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from click.testing import CliRunner
+from forked import Forked
 
 from bgnmt.cli import main
 from bgnmt.corpora.sample import sample_pairs
@@ -94,13 +95,14 @@ def free_port():
         return server.getsockname()[1]
 
 
-def start_ranks(count, *arguments, program=("bgnmt", "train")):
+def start_ranks(count, *arguments, program=None, setup="", env=None):
+    """Start `bgnmt train`, or a `program`, as several ranks. `setup` is for `Forked`."""
     shared = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    shared["GLOO_SOCKET_IFNAME"] = "lo"
-    return [
-        start(*program, *arguments, env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)})
-        for rank in range(count)
-    ]
+    shared |= {"GLOO_SOCKET_IFNAME": "lo"} | (env or {})
+    each = [shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(count)]
+    if program:
+        return [start(*program, *arguments, env=env) for env in each]
+    return [Forked("train", *arguments, env=env, setup=setup) for env in each]
 
 
 def on_ranks(count, *arguments, **more):
@@ -157,6 +159,11 @@ def random_model(shape, vocab_size=40, changes=None):
 
 def metrics(run):
     return [json.loads(line) for line in (Path(run) / "metrics.jsonl").read_text().splitlines()]
+
+
+def wait_until_training(run="run"):
+    path = Path(run, "metrics.jsonl")
+    wait_for(lambda: path.exists() and path.stat().st_size)
 
 
 def last_state(run):

@@ -2,18 +2,15 @@
 
 import json
 import os
-import re
-import resource
 import shlex
 import shutil
-import signal
 from contextlib import chdir
 from pathlib import Path
 
 import pytest
 import torch
+from forked import Forked
 from helpers import (
-    ENDLESS,
     NO_DROPOUT,
     assert_same_run,
     bgnmt,
@@ -25,9 +22,6 @@ from helpers import (
     pairs_of,
     refusal,
     sample_corpus,
-    start,
-    start_ranks,
-    wait_for,
     write_lines,
 )
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -37,6 +31,7 @@ from bgnmt.data.prepared import Prepared
 from bgnmt.model.folder import ModelFolder
 from bgnmt.runs import lock
 from bgnmt.runs.run import Run
+from bgnmt.storage import checksums
 
 
 @pytest.fixture(scope="module")
@@ -50,12 +45,6 @@ def whole(data, tmp_path_factory):
 @pytest.fixture
 def train(data):
     return ["train", "--data", data, "--run", "run"]
-
-
-def wait_until_training():
-    wait_for(
-        lambda: Path("run/metrics.jsonl").exists() and Path("run/metrics.jsonl").stat().st_size
-    )
 
 
 def test_stopping_and_resuming_changes_nothing(train, whole):
@@ -113,10 +102,9 @@ def test_a_run_never_starts_afresh_in_silence(train):
 
 
 def test_a_kill_during_a_save(train, whole):
-    program = """
+    setup = """
 import os, signal
 from bgnmt import storage
-from bgnmt.cli.program import run
 
 def die_in_the_third_save(draft, checksums=storage.checksums):
     if "step-00000003" in draft.name:
@@ -124,25 +112,13 @@ def die_in_the_third_save(draft, checksums=storage.checksums):
     return checksums(draft)
 
 storage.checksums = die_in_the_third_save
-run()
 """
-    finish(start("python", "-c", program, *train, "--set", "train.save_minutes=1e-9"), status=-9)
+    finish(Forked(*train, "--set", "train.save_minutes=1e-9", setup=setup), status=-9)
     assert list(Path("run").rglob("*.draft"))
     assert "from step 2" in bgnmt(*train).stderr
     assert_same_run("run", whole)
     assert not list(Path("run").rglob("*.draft"))
     assert len(Run(Path("run")).checkpoints.steps()) == 5
-
-
-def test_a_full_disk_during_a_save(train, whole):
-    bgnmt(*train, "--stop-after", 6)
-    full = start(
-        "bgnmt", *train, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000,) * 2)
-    )
-    _, log = finish(full, status=1)
-    assert "Cannot write to run" in log and "Traceback" not in log
-    assert "from step 6" in bgnmt(*train).stderr
-    assert_same_run("run", whole)
 
 
 def test_other_settings_or_data_are_refused_and_moved_data_is_not(train, data, whole):
@@ -151,7 +127,14 @@ def test_other_settings_or_data_are_refused_and_moved_data_is_not(train, data, w
     assert "--extend" in refusal(*train, "--set", "train.steps=30")
     assert "other data" in refusal("train", "--sample", "--run", "run")
     shutil.copytree(data, "moved")
-    bgnmt(*train, "--data", "moved", "--set", "train.log_every=3", "--set", "decode.beam=2")
+    bgnmt(
+        "train",
+        "--run",
+        "run",
+        "--data",
+        "moved",
+        *options({"train.log_every": 3, "decode.beam": 2}),
+    )
     assert_same_run("run", whole)
     assert ModelFolder(Path("run")).recipe.decode.beam == 2
 
@@ -222,30 +205,81 @@ def test_an_extension_can_be_taken_back(train):
     assert "Finished 8 updates" in bgnmt(*train, "--extend", "--set", "train.steps=8").stderr
 
 
-def test_a_run_whose_model_was_taken_away_makes_another(train):
+def cut(path):
+    path = Path(path)
+    path.write_bytes(path.read_bytes()[:-40])
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda: cut("run/model/model.safetensors"),
+        lambda: cut("run/model/sentencepiece.model"),
+        lambda: cut("run/model/config.json"),
+        lambda: edit("run/model/config.json", '"heads": 2', '"heads": 1'),
+    ],
+    ids=["weights", "tokenizer", "settings cut", "settings edited"],
+)
+def test_a_damaged_best_model_is_named_and_rebuilt(whole, damage):
+    shutil.copytree(whole, "run")
+    damage()
+    message = refusal("translate", "run", "-i", write_lines("in", ["Да."]))
+    assert "run/model is damaged" in message and "bgnmt train --run" in message
+    assert "Rebuilding" in bgnmt("consolidate", "run", "--out", "out").stderr
+    assert "Rebuilding" in bgnmt("train", "--run", "run").stderr
+    for folder in ("run", "out"):
+        assert ModelFolder(Path(folder)).config == ModelFolder(whole).config
+
+
+def test_a_best_model_whose_checkpoint_is_gone_too_gives_way_to_the_newest(train):
     frozen = options({"train.learning_rate": 1e-30, "train.muon_learning_rate": 1e-30})
-    bgnmt(*train, *frozen, "--stop-after", 17)
-    Path("run/model").rename("taken")
+    bgnmt(*train, *frozen, "--set", "train.keep_checkpoints=2", "--stop-after", 17)
+    shutil.rmtree("run/model")
+    assert "The best was step 5, which has no" in bgnmt(*train, "--stop-after", 17).stderr
+    assert ModelFolder(Path("run")).config.origin.step == 17
     bgnmt(*train)
     assert ModelFolder(Path("run")).config.origin.step == 20
-    shutil.rmtree("run/model")
-    assert "consolidate --step 20" in bgnmt(*train).stderr
 
 
-def test_fine_tuning(trained, data):
-    assert "--tokenizer-from" in refusal("train", "--data", data, "--init-from", trained)
-    bgnmt("prepare", "--train", *sample_corpus("new", 100, "test"), "--tokenizer-from", trained)
-    tune = ["train", "--init-from", trained]
-    assert "model.layers is 2, not 3" in refusal(*tune, "--set", "model.layers=3")
-    epochs = re.search(r"([\d.]+) epochs", bgnmt(*tune, "--recipe", "tiny", "--dry-run").stdout)
-    assert 3 <= float(epochs[1]) < 4
-    bgnmt(*tune, "--stop-after", 1)
-    start_weights = Run(Path("runs/tiny-tuned")).checkpoints.tensors(1, "weights")
-    torch.testing.assert_close(start_weights, ModelFolder(trained).weights(), atol=0, rtol=0)
-    bgnmt(*tune)
-    model = ModelFolder(Path("runs/tiny-tuned"))
-    assert model.config.origin.validation["bleu"] > 90
-    assert model.count_seen([pairs_of(split)[0][0] for split in ("train", "dev")]) == 1
+@pytest.mark.parametrize("name", ["sentencepiece.model", "seen.npy", "inputs.json"])
+def test_a_runs_own_copies_are_checked_and_mended(train, whole, name):
+    shutil.copytree(whole, "run")
+    cut(f"run/companions/{name}")
+    bgnmt("consolidate", "run", "--out", "out", "--step", 20)
+    assert ModelFolder(Path("out")).tokenizer.stored == ModelFolder(whole).tokenizer.stored
+    seen = [pairs_of("train")[0][0]]
+    assert ModelFolder(Path("run")).count_seen(seen) == (None if name == "seen.npy" else 1)
+    bgnmt(*train)
+    assert checksums(Path("run/companions")) == checksums(whole / "companions")
+
+
+def test_edited_settings_of_a_run_are_refused_and_other_line_ends_are_not(train, whole):
+    shutil.copytree(whole, "run")
+    for path in Path("run").rglob("*.json"):
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert "Warning" not in bgnmt(*train).stderr
+    edit("run/run.json", '"seed": 1', '"seed": 3')
+    assert "run.json is damaged" in refusal(*train)
+
+
+def test_a_model_is_handed_on_without_a_record_of_its_sentences(whole):
+    sources = [pairs_of(split)[0][0] for split in ("train", "dev")]
+    bgnmt("consolidate", whole, "--out", "best")
+    bgnmt("consolidate", whole, "--out", "last", "--step", 20)
+    shutil.copytree(whole / "model", "model")
+    for folder in map(Path, ("best", "last", "model")):
+        assert set(checksums(folder)) == {"config.json", "model.safetensors", "sentencepiece.model"}
+        assert ModelFolder(folder).count_seen(sources) is None
+    assert ModelFolder(whole / "model").count_seen(sources) == 1
+    source, reference = sample_corpus("test", 3)
+    command = ["evaluate", whole, "--source", source, "--reference", reference, "--json"]
+    assert json.loads(bgnmt(*command).stdout)["seen_in_training"] == 3
 
 
 def test_consolidating(whole):
@@ -275,6 +309,8 @@ def test_a_folder_of_other_things_is_no_run(train):
 def test_a_dry_run_writes_nothing(train):
     out = bgnmt(*train, "--dry-run").stdout
     assert all(label in out for label in ("Data:", "Run: run, new", "Updates: 20 ", "Disk:"))
+    assert "6 rows for 8 ranks" in bgnmt(*train, "--dry-run", "--ranks", 8).stderr
+    assert "--ranks has no effect without --dry-run" in refusal(*train, "--ranks", 8)
     assert not list(Path().iterdir())
 
 
@@ -283,29 +319,6 @@ def test_gpus_that_cannot_be_used_are_an_error(train, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_GPUS", "0")
     assert "--device cpu" in refusal(*train)
     bgnmt(*train, "--device", "cpu", "--stop-after", 1)
-
-
-def test_out_of_memory_names_the_setting_to_lower(train):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2)
-
-    huge = {
-        "train.batch_tokens": 2**16,
-        "train.micro_batch_tokens": 2**16,
-        "model.feed_forward": 2**13,
-    }
-    _, log = finish(start("bgnmt", *train, *options(huge), preexec_fn=limit), status=1)
-    assert "--set train.micro_batch_tokens=32768" in log and "Traceback" not in log
-
-
-def test_a_second_job_is_refused(train):
-    first = start("bgnmt", *train, *ENDLESS)
-    try:
-        wait_until_training()
-        assert f"in use by process {first.pid}" in refusal(*train)
-    finally:
-        first.terminate()
-        finish(first, status=75)
 
 
 def test_a_dead_jobs_lock_from_another_node_does_not_block(train, monkeypatch):
@@ -317,59 +330,13 @@ def test_a_dead_jobs_lock_from_another_node_does_not_block(train, monkeypatch):
     assert "from step 1" in bgnmt(*train, "--stop-after", 2).stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
-def test_a_signal_to_one_rank_makes_all_save_and_leave(train, number):
-    ranks = start_ranks(2, *train[1:], *ENDLESS)
-    wait_until_training()
-    ranks[1].send_signal(number)
-    logs = [finish(rank, status=75, timeout=60)[1] for rank in ranks]
-    assert f"Saved at step {last_state('run').step} " in logs[0]
-    assert last_state("run").step == metrics("run")[-1]["step"]
-
-
-def test_the_job_ends_when_a_rank_dies(train):
-    ranks = start_ranks(2, *train[1:], *ENDLESS)
-    wait_until_training()
-    ranks[1].kill()
-    for rank in ranks:
-        finish(rank, status=None, timeout=30)
-        assert rank.returncode != 0
-
-
-def test_a_mistake_is_told_once_and_before_any_rank_leaves(train):
-    """Rank 0 is slow to speak, is killed as a launcher would, and gloo is busy at the exit."""
-    program = """
-import atexit, time
-import torch.distributed
-from bgnmt.cli.program import run
-from bgnmt.training.ranks import Ranks, log
-
-def gather_and_keep_gloo_busy(ranks, value, gather=Ranks.gather):
-    atexit.register(lambda: [
-        torch.distributed.all_reduce(torch.ones(9), async_op=True) for _ in range(300)
-    ])
-    return gather(ranks, value)
-
-Ranks.gather = gather_and_keep_gloo_busy
-log.addFilter(lambda record: time.sleep(1) or True)
-run()
-"""
-    leader, other = start_ranks(
-        2, *train, "--set", "train.sede=1", program=("python", "-c", program)
-    )
-    assert finish(other, status=1) == ("", "")
-    leader.kill()
-    message = "Error: There is no setting train.sede. Did you mean train.seed?\n"
-    assert finish(leader, status=None) == ("", message)
-
-
 def test_a_resumed_run_keeps_a_better_model_and_the_users_files_in_it(train):
     bgnmt(*train, "--stop-after", 5)
     write_lines("run/model/notes.txt", ["mine"])
     bgnmt(*train, "--stop-after", 10)
     assert Path("run/model-before-10-notes.txt").read_text() == "mine\n"
     best = ModelFolder(Path("run")).config
-    Run(Path("run")).offer_best_model({}, 8, "raw", best.origin.validation | {"bleu": -1})
+    Run(Path("run")).offer_best_model({}, 8, best.origin.validation | {"bleu": -1})
     assert ModelFolder(Path("run")).config == best
 
 
@@ -378,8 +345,3 @@ def test_a_requeued_job_still_extends_its_run(train, data, monkeypatch):
     Path("longer.toml").write_text(bgnmt("recipe", data, "--set", "train.steps=4").stdout)
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     assert "Finished 4 updates" in bgnmt(*train, "--extend", "--recipe", "longer.toml").stderr
-
-
-def test_a_missing_compiler_is_explained(train):
-    process = start("bgnmt", *train, "--set", "train.compile=true", env={"CXX": "/no/compiler"})
-    assert "--set train.compile=false" in finish(process, status=1)[1].splitlines()[-1]

@@ -81,7 +81,7 @@ def test_an_altered_shard_is_named(data, offset):
     with pytest.raises(UserError, match=r"train-000001\.tar"):
         Stream(Prepared(Path("copy")), 1).rows(0, 400)
     assert "train-000001.tar" in refusal("train", "--data", "copy", "--dry-run")
-    assert "train-000001.tar" in refusal("train", "--data", "copy")
+    assert "train-000001.tar" in refusal("train", "--data", "copy", "--set", "train.epochs=1")
 
 
 def test_a_cut_shard_is_named_before_training_starts(data):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +76,7 @@ def train(assignments: tuple[str, ...], dry_run: bool, ranks: int | None, **give
 def status_when_stopped() -> int:
     """Tell the caller that a signal came. `srun` would hide an exit code, so it gets a file."""
     if marker := os.environ.get("BGNMT_STOPPED_FILE"):
-        Path(marker).touch()
-        return 0
+        with suppress(OSError):
+            Path(marker).touch()
+            return 0
     return INTERRUPTED

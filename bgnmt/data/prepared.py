@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bgnmt.data.manifest import MANIFEST, SEEN, VALID, Manifest
+from bgnmt.data.manifest import MANIFEST, SEEN, Manifest, ValidSet
 from bgnmt.data.remote import RemoteFolder, path_or_url
 from bgnmt.data.shards import Shard, decode_blocks, token_dtype
 from bgnmt.errors import UserError
@@ -17,7 +17,7 @@ from bgnmt.text.tokenizers import load_tokenizer
 
 
 class Prepared:
-    """Opening it takes no longer for more data, since each file is checked when it is read.
+    """Opening it takes no longer for more data, since each shard is checked as it is read.
 
     `folder` is for messages. `location` is for opening the same data later, from anywhere.
     Neither holds a URL's credentials.
@@ -33,29 +33,29 @@ class Prepared:
             self.location = str(self.folder.resolve())
             self._open_local(self.folder)
 
+    def close(self) -> None:
+        """Stop reading ahead."""
+        if isinstance(self.folder, RemoteFolder):
+            self.folder.close()
+
     def _open_local(self, folder: Path) -> None:
         if not (folder / MANIFEST).is_file():
             raise UserError(f"There is no prepared data in {folder}. `bgnmt prepare` makes it.")
-        self._read_manifest(folder)
+        self._use(Manifest.read(folder / MANIFEST))
         for name in self._small_files():
             self.read_file(name)
-        self.check_shard_sizes()
         self.tokenizer = load_tokenizer(folder, self.recipe.tokenizer)
 
     def _open_remote(self, folder: RemoteFolder) -> None:
+        self._use(Manifest.parse(folder.read_index(MANIFEST), f"{folder}/{MANIFEST}"))
         with tempfile.TemporaryDirectory() as scratch:
-            Path(scratch, MANIFEST).write_bytes(folder.read_index(MANIFEST))
-            try:
-                self._read_manifest(Path(scratch))
-            except UserError as error:
-                raise UserError(str(error).replace(scratch, str(folder))) from None
             for name in self._small_files():  # the server must not choose where we write
                 Path(scratch, Path(name).name).write_bytes(self.read_file(name))
             self.tokenizer = load_tokenizer(Path(scratch), self.recipe.tokenizer)
 
-    def _read_manifest(self, folder: Path) -> None:
-        self.manifest = Manifest.read(folder / MANIFEST)
-        self.recipe = Recipe.resolve(self.manifest.settings, self.manifest.tokens)
+    def _use(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.recipe = Recipe.resolve(manifest.settings, manifest.tokens)
 
     def _small_files(self) -> list[str]:
         large = {SEEN, *(shard.name for shard in self.manifest.shards)}
@@ -69,7 +69,7 @@ class Prepared:
 
         if isinstance(self.folder, RemoteFolder):
             return self.folder.read(name, is_intact)
-        path = self.folder / name
+        path = Path(self.location, name)
         if not path.is_file() or not is_intact(content := path.read_bytes()):
             raise self._damaged(name)
         return content
@@ -82,10 +82,11 @@ class Prepared:
             raise self._damaged(shard.name)
         return tokens
 
-    def valid_pairs(self) -> list[tuple[str, ...]]:
-        """Return the validation text."""
-        sides = (self.read_file(name).decode().split("\n")[:-1] for name in VALID)
-        return list(zip(*sides, strict=True))
+    def valid_pairs(self, valid: ValidSet | None = None) -> list[tuple[str, str]]:
+        """Return the text of one validation set, by default the first."""
+        files = (valid or self.manifest.valid[0]).files
+        sources, references = (self.read_file(name).decode().split("\n")[:-1] for name in files)
+        return list(zip(sources, references, strict=True))
 
     def check_shard_sizes(self) -> None:
         """Make sure that no shard is missing or cut short, by reading the last byte of each."""
@@ -103,17 +104,24 @@ class Prepared:
         if isinstance(self.folder, RemoteFolder):
             return self.folder.read_pieces(shard.name, shard.size, starts, length)
         try:
-            with (self.folder / shard.name).open("rb", buffering=0) as file:
+            with Path(self.location, shard.name).open("rb", buffering=0) as file:
                 return [os.pread(file.fileno(), length, start) for start in starts]
         except FileNotFoundError:
             raise self._damaged(shard.name) from None
 
     def _damaged(self, name: str) -> UserError:
-        if isinstance(self.folder, Path) and not (self.folder / MANIFEST).exists():
-            return UserError(
-                f"The data in {self.folder} has been moved or deleted. Give its new place to "
-                "--data."
-            )
+        if isinstance(self.folder, Path):
+            manifest = Path(self.location, MANIFEST)
+            if not manifest.exists():
+                return UserError(
+                    f"The data in {self.folder} has been moved or deleted. Give its new place to "
+                    "--data."
+                )
+            if Manifest.read(manifest).checksum != self.manifest.checksum:
+                return UserError(
+                    f"{self.folder} has been replaced by other data. Prepare the first data "
+                    "again, and give its place to --data."
+                )
         return UserError(
             f"{self.folder}/{name} is missing, cut short or altered. Copy it again, or run the "
             "same `bgnmt prepare` command to rebuild it."

@@ -66,11 +66,17 @@ class RemoteFolder:
             raise UserError(f"Cannot open {self}: {self._explain(error)}.") from None
         self._retry_seconds = FIRST_RETRY_SECONDS
         self._threads = ThreadPoolExecutor(CONNECTIONS)
+        self._closed = threading.Event()
         self.serves_ranges = True
         self._recent_file, self._one_download = lru_cache(3)(self._read_sized), threading.Lock()
 
     def __str__(self) -> str:
         return self.url
+
+    def close(self) -> None:
+        """Give up the reads that are under way, or their retries would keep the process alive."""
+        self._closed.set()
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
     def read_index(self, name: str) -> bytes:
         """Return a JSON file, and find out with it whether the server can send a part of a file."""
@@ -102,6 +108,8 @@ class RemoteFolder:
         import tenacity
 
         def attempt() -> bytes:
+            if self._closed.is_set():
+                raise WrongReply("it is no longer needed")
             reply = self._files.cat_file(f"{self._root}/{name}{self._query}", **request)
             if not is_right(reply):
                 raise WrongReply("it arrives cut short or altered")
@@ -115,7 +123,9 @@ class RemoteFolder:
             before_sleep=tell,
             retry=tenacity.retry_if_exception(_may_pass),
             wait=tenacity.wait_random_exponential(0.1, max=10),
-            stop=tenacity.stop_after_delay(self._retry_seconds) & tenacity.stop_after_attempt(3),
+            sleep=tenacity.sleep_using_event(self._closed),
+            stop=tenacity.stop_after_delay(self._retry_seconds) & tenacity.stop_after_attempt(3)
+            | tenacity.stop_when_event_set(self._closed),
             reraise=True,
         )
         try:

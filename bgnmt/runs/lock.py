@@ -25,6 +25,8 @@ DEAD_AFTER_SECONDS = 45.0
 
 
 class RunLock:
+    """Held by rank 0, as a context manager, for as long as the job runs."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.me = {
@@ -50,12 +52,17 @@ class RunLock:
     def __exit__(self, *exception: object) -> None:
         self.released.set()
         self.heart.join()
-        if self._is_mine():
+        if self.is_mine():
             self.path.unlink()
 
     def check(self) -> None:
         """Call before writing: a job that was suspended for long may have been taken for dead."""
-        if not self._is_mine():
+        if not self.path.parent.is_dir():
+            raise UserError(f"{self.path.parent} has been moved or deleted, so nothing is saved.")
+        with suppress(FileExistsError):
+            if not self.path.exists():  # the user has deleted it, and no other job has come
+                self._beat("x")
+        if not self.is_mine():
             raise UserError(f"Another job has taken over {self.path.parent}, so this one stops.")
 
     def _remove_if_dead(self) -> None:
@@ -94,7 +101,8 @@ class RunLock:
         except (FileNotFoundError, ValueError):
             return {}
 
-    def _is_mine(self) -> bool:
+    def is_mine(self) -> bool:
+        """Whether this process holds the lock."""
         return self._holder().get("token") == self.me["token"]
 
     def _beat(self, mode: str) -> None:
@@ -105,5 +113,5 @@ class RunLock:
     def _keep_beating(self) -> None:
         while not self.released.wait(BEAT_SECONDS):
             with suppress(OSError):
-                if self._is_mine():
+                if self.is_mine():
                     self._beat("r+")

@@ -1,5 +1,6 @@
 """Refusing a recipe that does not fit the data, the run so far, or the model to fine-tune."""
 
+import logging
 import shlex
 
 from bgnmt.data.prepared import Prepared
@@ -9,11 +10,17 @@ from bgnmt.recipe import Fixed, Recipe, Settings, differences, keys_fixed
 from bgnmt.runs.run import Run, RunRecord
 from bgnmt.training.request import Request
 
+log = logging.getLogger(__name__)
+
+MAX_INHERITED_EPOCHS = 100  # no recipe asks for as many; the model's steps on a small corpus do
+
 
 def check_data(recipe: Recipe, settings: Settings, request: Request, data: Prepared) -> None:
     """Refuse a recipe that the data was not prepared for. `settings` are its unresolved ones."""
     wanted, fixed = recipe.settings(), data.recipe.settings()
-    unused = "tokenizer.vocab_size" if recipe.tokenizer.kind == "word" else "tokenizer.min_count"
+    unused = "tokenizer.min_count"
+    if recipe.tokenizer.kind == "word":
+        unused = "tokenizer.vocab_size" if recipe.tokenizer.min_count else ""
     keys = keys_fixed(Fixed.BY_TEXT, Fixed.BY_PREPARE)
     if changed := [key for key in keys if key != unused and wanted[key] != fixed[key]]:
         message = (
@@ -25,6 +32,23 @@ def check_data(recipe: Recipe, settings: Settings, request: Request, data: Prepa
             command = request.prepare_command(data, request.recipe, settings, new_tokenizer)
             message += f" To prepare it with these, run:\n  {command}"
         raise UserError(message)
+
+
+def check_start(steps: int, recipe: Recipe, request: Request, data: Prepared) -> None:
+    """Refuse a new run that looks like a fine-tune whose --init-from was forgotten."""
+    model = data.manifest.inputs.tokenizer_from
+    if not model or request.init_from:
+        return
+    epochs = steps * recipe.batch_rows / data.manifest.rows
+    remark = (
+        f"{data.folder} was prepared with the tokenizer of {model}, but this run starts from "
+        f"random weights, for {epochs:,.0f} epochs. To fine-tune that model, add --init-from "
+        f"{shlex.quote(str(model))}."
+    )
+    length_given = {"train.steps", "train.epochs"} & {*request.changes, *data.manifest.changes}
+    if epochs > MAX_INHERITED_EPOCHS and not (request.recipe or length_given):
+        raise UserError(f"{remark} To train from scratch, give --recipe or --set train.epochs.")
+    log.warning(remark)
 
 
 def check_resume(old: RunRecord, new: RunRecord, request: Request, run: Run, step: int) -> None:

@@ -2,9 +2,11 @@
 
 import logging
 import math
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -12,13 +14,15 @@ import torch
 from bgnmt.data.prepare import prepare_sample
 from bgnmt.data.prepared import Prepared
 from bgnmt.errors import UserError
-from bgnmt.model.folder import WEIGHTS
+from bgnmt.model.folder import WEIGHTS, ModelFolder
 from bgnmt.model.transformer import count_parameters
-from bgnmt.recipe import NamedSettings, read_recipe
+from bgnmt.recipe import Fixed, NamedSettings, keys_fixed, read_recipe
 from bgnmt.recipe.layers import layers_for_prepare
 from bgnmt.runs.checkpoints import State
+from bgnmt.runs.inputs import ValidationText
 from bgnmt.runs.lock import RunLock
-from bgnmt.runs.run import LOCK, Run, RunRecord
+from bgnmt.runs.run import DEFAULT_DATA, LOCK, Run, RunRecord
+from bgnmt.training.ending import Ending, conclude
 from bgnmt.training.plan import Plan, make_plan
 from bgnmt.training.ranks import Ranks, join_ranks
 from bgnmt.training.request import Request, requeued
@@ -26,68 +30,79 @@ from bgnmt.training.signals import StopRequest
 
 log = logging.getLogger(__name__)
 
-DEFAULT_DATA = Path("data/prepared")
 RUNS = Path("runs")
 
 
 def train(request: Request, stop: StopRequest) -> bool:
     """Start or resume a run. Return whether a signal stopped it before its end."""
     ranks = join_ranks(request.device)
-    with ranks.leaving_together(), ExitStack() as stack:
+    # What libraries print belongs in the log, where a closed pipe does no harm.
+    with redirect_stdout(sys.stderr), ranks.leaving_together(), ExitStack() as stack:
         data, run = ranks.on_each(lambda: find_data_and_run(request, stack))
-        lock = RunLock(run.folder / LOCK)
-        plan, record, state = ranks.on_leader(lambda: _open(request, data, run, ranks, lock, stack))
+        lock = RunLock(run.root / LOCK)
+        plan, record, state, texts = ranks.on_leader(
+            lambda: _open(request, data, run, ranks, lock, stack)
+        )
         last_step = min(plan.steps, request.stop_after or plan.steps)
-        signalled = False
+        fine_tuning, ending = bool(record.initial_weights_checksum), Ending()
         if record.finished(state):
             log.info(
                 f"{run.folder} is already finished. To train on, add --extend with a larger "
                 "train.steps, train.epochs or train.patience."
             )
-        elif state.step < last_step:
-            weights = _initial_weights(request, record, state)
-            with _explaining_failures(plan):
-                from bgnmt.training.loop import start_trainer  # DeepSpeed had to be set up first
+        elif state.step < last_step or state.validation_due:
+            from bgnmt.training.loop import Trainer  # DeepSpeed had to be set up first
 
-                with start_trainer(plan, data, run, ranks, state, stop, lock, weights) as trainer:
-                    signalled = trainer.train(last_step)
-        _report(run, record, state)
-    return signalled and not record.finished(state)
+            weights = None
+            if fine_tuning and not state.step:
+                weights = ranks.on_each(lambda: _initial_weights(request, record))
+                state.validation_due = True
+            with _explaining_failures(plan):
+                trainer = Trainer(plan, data, texts, run, ranks, state, stop, lock, fine_tuning)
+                ending = trainer.train(last_step, weights)
+        return ranks.on_leader(lambda: conclude(ending, run, record, state, texts))
 
 
 def find_data_and_run(request: Request, stack: ExitStack) -> tuple[Prepared, Run]:
-    run = Run(request.run) if request.run else None
-    folder = request.data
-    if folder is None and not request.sample:
-        if run and run.exists:
-            folder = run.record().data_path
-        elif DEFAULT_DATA.exists():
-            folder = DEFAULT_DATA
-    if folder:
-        data = Prepared(folder)
+    """Open the data, and name the run. The built-in sample lasts for as long as `stack`."""
+    if request.data:
+        location = request.data
+    elif request.sample:
+        location = None
+    elif request.run and (run := Run(request.run)).exists:
+        location = run.record().data_path
+    else:
+        location = DEFAULT_DATA if DEFAULT_DATA.exists() else None
+    if location:
+        data = Prepared(location)
+        stack.callback(data.close)
         name = Path(request.recipe).stem if request.recipe else data.manifest.recipe_name
-        return data, run or Run(RUNS / (f"{name}-tuned" if request.init_from else name))
+        return data, Run(request.run or RUNS / (f"{name}-tuned" if request.init_from else name))
 
-    run = run or Run(RUNS / "sample")
+    run = Run(request.run or RUNS / "sample")
     log.info(
         f"Training on the built-in synthetic sample, into {run.folder}. For real text, give --data."
     )
-    if run.exists and (not request.recipe or requeued()):
-        recipe = NamedSettings(run.record().recipe_name, run.record().recipe.settings())
+    record = run.record() if run.exists else None
+    if record and (not request.recipe or requeued()):
+        recipe = NamedSettings(record.recipe_name, record.recipe.settings())
     else:
         recipe = request.recipe_file or read_recipe("tiny")
+        if record:  # the text stays as the run has had it, even if the defaults have changed
+            text = {key: record.recipe.settings()[key] for key in keys_fixed(Fixed.BY_TEXT)}
+            recipe = replace(recipe, settings=text | recipe.settings)
     # Preparing it is quick and deterministic, so each rank makes its own copy.
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    return Prepared(
-        prepare_sample(scratch, *layers_for_prepare(recipe, None, request.changes))
-    ), run
+    sample = prepare_sample(scratch, *layers_for_prepare(recipe, None, request.changes))
+    return Prepared(sample), run
 
 
 def _open(
     request: Request, data: Prepared, run: Run, ranks: Ranks, lock: RunLock, stack: ExitStack
-) -> tuple[Plan, RunRecord, State]:
+) -> tuple[Plan, RunRecord, State, list[ValidationText]]:
     on_gpu = ranks.device.type == "cuda"
     run.refuse_foreign_folder()
+    data.check_shard_sizes()
     existed = run.exists
     if existed:
         stack.enter_context(lock)
@@ -104,7 +119,7 @@ def _open(
         state.stale = 0  # the schedule has just changed, so patience starts over
     if old and record.finished(state) and old.finished(state):
         record = old  # nothing will be trained, so its record stays true
-    run.open(record, state.step, data, None if existed else request.parent)
+    texts = run.open(record, state, data, _parent(request, record))
 
     log.info(f"Data: {describe_data(data)}")
     log.info(
@@ -119,21 +134,25 @@ def _open(
         log.info(f"Resuming {run.folder} from step {state.step}.")
     elif existed and not state.step:
         log.info(f"{run.folder} stopped before its first checkpoint, so it starts from step 0.")
-    return plan, record, state
+    return plan, record, state, texts
 
 
-def _initial_weights(
-    request: Request, record: RunRecord, state: State
-) -> dict[str, torch.Tensor] | None:
-    if state.step or not record.initial_weights_checksum:
-        return None
-    parent = request.parent
-    if not parent or parent.config.files[WEIGHTS] != record.initial_weights_checksum:
+def _parent(request: Request, record: RunRecord) -> ModelFolder | None:
+    """Return the model that the run began with, if it was named and is still there."""
+    parent = request.parent if request.init_from and request.init_from.exists() else None
+    if parent and parent.config.files[WEIGHTS] == record.initial_weights_checksum:
+        return parent
+    return None
+
+
+def _initial_weights(request: Request, record: RunRecord) -> dict[str, torch.Tensor]:
+    if not (parent := _parent(request, record)):
         raise UserError("This run has no checkpoint yet, so it needs the same --init-from again.")
     return parent.weights()
 
 
 def describe_data(data: Prepared) -> str:
+    """Say where the data is, and how much of it there is."""
     manifest, languages = data.manifest, data.recipe.data
     return (
         f"{'the synthetic sample' if manifest.synthetic else data.folder}, {manifest.pairs:,} "
@@ -142,6 +161,7 @@ def describe_data(data: Prepared) -> str:
 
 
 def describe_updates(plan: Plan, data: Prepared) -> str:
+    """Say how long the run is."""
     epochs = plan.steps * plan.split.rows / data.manifest.rows
     tokens = plan.split.rows * plan.recipe.data.context
     return f"{plan.steps:,} updates of {tokens:,} tokens ({epochs:.1f} epochs)"
@@ -171,21 +191,3 @@ def _ways_to_save_memory(plan: Plan) -> str:
         return ways
     smaller = math.ceil(plan.split.micro_rows / 2) * plan.recipe.data.context
     return f"--set train.micro_batch_tokens={smaller}, or {ways}"
-
-
-def _report(run: Run, record: RunRecord, state: State) -> None:
-    if not record.finished(state):
-        outcome = f"Saved at step {state.step} of {record.steps}; the same command resumes it."
-    elif state.step < record.steps:
-        outcome = (
-            f"Finished early at step {state.step}: no better BLEU in {state.stale} validations."
-        )
-    else:
-        outcome = f"Finished {state.step:,} updates in {state.seconds / 60:.1f} minutes."
-    if best := run.best_scores():
-        outcome += f" The best model, {run.model}, has validation BLEU {best['bleu']:.2f}."
-    elif state.best:
-        outcome += f" {run.model} is gone; `bgnmt consolidate --step {state.step}` makes a model."
-    if record.synthetic:
-        outcome += " This run is on the built-in synthetic sample, not on real text."
-    log.info(outcome)

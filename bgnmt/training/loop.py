@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -16,166 +16,229 @@ from bgnmt.data.prepared import Prepared
 from bgnmt.errors import UserError
 from bgnmt.model.transformer import count_parameters
 from bgnmt.progress import Progress
-from bgnmt.runs.checkpoints import WEIGHTS, State
+from bgnmt.runs.checkpoints import AVERAGE, WEIGHTS, State
+from bgnmt.runs.inputs import ValidationText
 from bgnmt.runs.lock import RunLock
-from bgnmt.runs.metrics import Metrics, Record, peak_flops
+from bgnmt.runs.metrics import Entry, Metrics, peak_flops, scalars
 from bgnmt.runs.run import Run, is_better
 from bgnmt.training import health
+from bgnmt.training.ending import Ending, keeps_latest_model
 from bgnmt.training.engine import Engine
 from bgnmt.training.loader import MicroBatches, load_updates
 from bgnmt.training.plan import Plan
-from bgnmt.training.ranks import Ranks, SharedError
-from bgnmt.training.signals import StopRequest
-from bgnmt.training.validation import validate
+from bgnmt.training.ranks import Ranks
+from bgnmt.training.signals import StopRequest, children_ignore_stop_signals
+from bgnmt.training.validation import Validation, validate
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Trainer:
+    """Updates, validates and saves.
+
+    A fault that leaves the weights sound, such as lost data or a full disk, does not raise. It is
+    noted in `problem`, and the ranks then save together and leave.
+    """
+
     plan: Plan
     data: Prepared
+    texts: list[ValidationText]
     run: Run
     ranks: Ranks
-    engine: Engine
     state: State
     stop: StopRequest
     lock: RunLock
-    metrics: Metrics | None  # rank 0's alone
+    fine_tuning: bool
 
     def __post_init__(self) -> None:
         self.settings = self.plan.recipe.train
-        self.tokens = self.skipped_in_a_row = 0
-        self.started = time.monotonic() - self.state.seconds
-        self.last_save = self.last_report = time.monotonic()
-        parameters = count_parameters(self.plan.recipe, self.plan.vocab_size)
-        peak = self.ranks.size * peak_flops(self.ranks.device, self.plan.precision != "fp32")
-        self.peak_tokens_per_second = peak / (6 * parameters * self.plan.recipe.passes)
+        self.metrics = Metrics(self.run)
+        self.problem: str | None = None
+        self.signalled = False
+        self.note = ""  # for the progress bar
 
-    def train(self, last_step: int) -> bool:
-        """Train to `last_step`, or while patience lasts. Return whether a signal came first."""
+    def train(self, last_step: int, initial_weights: dict[str, Tensor] | None) -> Ending:
+        """Train to `last_step`, or while patience lasts, or until a signal or a fault comes."""
+        with children_ignore_stop_signals():
+            self._start_engine(initial_weights)
+            try:
+                self._train(last_step)
+            except health.DivergedError as error:
+                return Ending(problem=str(error), resumable=False)
+            finally:
+                if self.ranks.size == 1:  # a sweep builds many engines in one process
+                    self.engine.close()
+        problem = next(filter(None, self.ranks.gather(self.problem)), None)
+        return Ending(self.signalled, problem, resumable=self.ranks.on_leader(self.lock.is_mine))
+
+    def _start_engine(self, initial_weights: dict[str, Tensor] | None) -> None:
         plan, state = self.plan, self.state
-        with Progress("Training", "updates", plan.steps, state.step) as progress:
-            for batches in load_updates(self.data, plan, self.ranks, state.step):
-                signalled, save_due = self.update(batches)
-                leaving = signalled or state.step >= last_step
-                validating = state.step % plan.validate_every == 0 or state.step == plan.steps
-                reporting = leaving or validating or self.log_due or state.step == 1
+        read = partial(self.run.checkpoints.tensors, state.step)
+        self.engine = Engine(plan, self.ranks, read(WEIGHTS) if state.step else initial_weights)
+        if state.step:
+            self.engine.restore(read, state.updates)
+        self.engine.warm_up(self.data)
 
-                if reporting:
-                    progress.note = self.report(validating)
-                    leaving |= state.out_of_patience(self.settings.patience)
-                if leaving or validating or save_due:
-                    self.save()
+        flops_per_token = 6 * count_parameters(plan.recipe, plan.vocab_size) * plan.recipe.passes
+        peak = self.ranks.size * peak_flops(self.ranks.device, plan.precision != "fp32")
+        self.peak_tokens_per_second = peak / flops_per_token
+
+    def _train(self, last_step: int) -> None:
+        plan, state = self.plan, self.state
+        self.started = time.monotonic() - state.seconds
+        self.updates = load_updates(self.data, plan, self.ranks, state.step)
+        with self._noting_problems():
+            self._write_on_leader(lambda: self.metrics.start(state.step, plan.recipe.settings()))
+            self.batches = self.ranks.on_each(lambda: next(self.updates))
+        if not self.problem and state.validation_due:  # a fine-tune's start, or one that failed
+            self._record({"step": state.step} | self._validate())
+            if state.step:
+                self._save()
+        if any(self.ranks.gather(self.problem)) or state.step >= last_step or self._at_end:
+            return
+
+        self.tokens, self.last_report, self.last_save = 0, time.monotonic(), time.monotonic()
+        going_on = self._step(last_step)  # the first is slow, and would spoil the time estimate
+        with Progress("Training", "updates", plan.steps, state.step) as progress:
+            while going_on:
+                going_on = self._step(last_step)
+                progress.note = self.note
                 progress.advance()
-                if leaving:
-                    break
-        return signalled
+
+    def _step(self, last_step: int) -> bool:
+        """Make one update, and whatever is due after it. Return whether to go on."""
+        plan, state = self.plan, self.state
+        leaving, save_due = self._update(self.batches)
+        leaving |= state.step >= last_step
+        validating = state.step % plan.validate_every == 0 or state.step == plan.steps
+
+        if leaving or validating or self._log_due or state.step == 1:
+            entry = self._measure()
+            self._record(entry | self._validate() if validating else entry)
+            self.tokens, self.last_report = 0, time.monotonic()
+        if self._at_end:
+            health.check_updates(state, self.settings, at_end=True)
+        leaving |= self._at_end or state.validation_due
+        if leaving or validating or save_due:
+            leaving |= not self._save()
+        return not leaving
 
     @property
-    def log_due(self) -> bool:
+    def _log_due(self) -> bool:
         return self.state.step % self.settings.log_every == 0
 
-    def update(self, batches: MicroBatches) -> tuple[bool, bool]:
-        """Make one update. Return whether any rank was signalled, and whether any wants to save."""
-        save_due = time.monotonic() - self.last_save > 60 * self.settings.save_minutes
-        update = self.engine.update(self.state.step, batches, [self.stop.made, save_due])
-        self.last_update = update
-        self.tokens += update.tokens
-        self.state.step += 1
-        self.state.updates += update.applied
-        self.skipped_in_a_row = 0 if update.applied else self.skipped_in_a_row + 1
-        health.track_losses(self.state, [update.loss])
-        if problem := health.diagnose(self.state, self.skipped_in_a_row, self.settings):
-            raise SharedError(problem)
-        signalled, save_due = update.flags
-        return signalled, save_due
+    @property
+    def _at_end(self) -> bool:
+        state = self.state
+        return state.step >= self.plan.steps or state.out_of_patience(self.settings.patience)
 
-    def report(self, validating: bool) -> str:
-        """Add a record to the metrics, and return its gist."""
+    def _update(self, batches: MicroBatches) -> tuple[bool, bool]:
+        """Make one update. Return whether any rank must leave, and whether any wants to save."""
+        # Fetch the next batches first: if that fails, this update can still tell the other ranks.
+        with self._noting_problems():
+            self.batches = next(self.updates)
+        save_due = time.monotonic() - self.last_save > 60 * self.settings.save_minutes
+        flags = [self.stop.made, self.problem is not None, save_due]
+        self.ranks.arrive()
+        self.last_update = update = self.engine.update(self.state.step, batches, flags)
+        self.signalled, failed, save_due = update.flags
+        self.tokens += update.tokens
+        health.track_update(self.state, update.loss, update.applied)
+        health.check_updates(self.state, self.settings)
+        return self.signalled or failed, save_due
+
+    def _measure(self) -> Entry:
         state, speed = self.state, self.tokens / (time.monotonic() - self.last_report)
-        record: Record = {
+        loss = fmean(state.unlogged_losses or [float("nan")])
+        if self._log_due:
+            state.unlogged_losses.clear()
+        self.note = f"loss {loss:.3f}, {speed:,.0f} tokens/s"
+        return {
             "step": state.step,
-            "loss": fmean(state.unlogged_losses or [float("nan")]),
+            "loss": loss,
             "lr": self.last_update.rate,
             "gradient_norm": self.last_update.gradient_norm,
             "tokens_per_second": round(speed),
             "mfu": speed / self.peak_tokens_per_second,
-            "skipped": state.step - state.updates,
+            "skipped": state.skipped,
         }
-        if self.log_due:
-            state.unlogged_losses.clear()
-        if validating:
-            record |= self.validate()
-        if self.metrics:
-            self.metrics.write(record)
-        self.tokens, self.last_report = 0, time.monotonic()
-        return f"loss {record['loss']:.3f}, {speed:,.0f} tokens/s"
 
-    def validate(self) -> Record:
-        state, averaged = self.state, bool(self.settings.average_decay)
-        weights = self.engine.gather("average" if averaged else WEIGHTS, self.ranks.device)
-        scores, signature, samples = validate(weights, self.plan.recipe, self.data, self.ranks)
-        if is_better(scores, state.best):
-            state.best, state.best_step, state.stale = scores, state.step, 0
-        else:
-            state.stale += 1
-        kind = "moving average" if averaged else "raw"
-        self.write(lambda: self.run.offer_best_model(weights, state.step, kind, scores))
-        perplexity = f", perplexity {scores['perplexity']:.2f}" if "perplexity" in scores else ""
-        log.info(
-            f"Step {state.step}: validation BLEU {scores['bleu']:.2f}, chrF {scores['chrf']:.2f}"
-            f"{perplexity}{' on the synthetic sample' * self.data.manifest.synthetic}"
-            f"{'' if state.stale else ' (best so far)'}"
-        )
-        record = {f"valid_{name}": value for name, value in scores.items()}
-        return record | {"valid_samples": samples, "signature": signature}
+    def _record(self, entry: Entry) -> None:
+        """Add to the metrics. The other ranks do not wait, and hear of a fault with the update."""
+        if self.ranks.leads:
+            with self._noting_problems():
+                self._write(lambda: self.metrics.write(entry))
+                self.engine.monitor(scalars(entry))
 
-    def save(self) -> None:
-        self.state.seconds = time.monotonic() - self.started
+    def _validate(self) -> Entry:
+        """Validate, and keep the model if it is the best. If that fails, it stays due."""
+        state, run = self.state, self.run
+        state.validation_due = True
+        kind = AVERAGE if self.settings.average_decay and state.step else WEIGHTS
+        weights = self.engine.gather(kind, self.ranks.device)
+        with self._noting_problems():
+            found = validate(weights, self.plan.recipe, self.data.tokenizer, self.texts, self.ranks)
+            health.check_scores(found.scores, state, self.settings)
+            latest_wins = keeps_latest_model(self.texts, self.fine_tuning)
+            keep = run.replace_best_model if latest_wins else run.offer_best_model
+            self._write_on_leader(lambda: keep(weights, state.step, found.scores))
+
+            improved = is_better(found.scores, state.best)
+            if improved or latest_wins:
+                state.best, state.best_step, state.stale = found.scores, state.step, 0
+            else:
+                state.stale += 1
+            state.validation_due = False
+            self._log_validation(found, improved and not latest_wins)
+            entry = {f"valid_{name}": value for name, value in found.scores.items()}
+            sets = {"sets": found.sets} if found.sets else {}
+            return entry | sets | {"valid_samples": found.samples, "signature": found.signature}
+        return {}
+
+    def _log_validation(self, found: Validation, is_best: bool) -> None:
+        scores = found.scores
+        line = f"Step {self.state.step}: validation BLEU {scores['bleu']:.2f}"
+        line += f", chrF {scores['chrf']:.2f}"
+        if "perplexity" in scores:
+            line += f", perplexity {scores['perplexity']:.2f}"
+        if self.data.manifest.synthetic:
+            line += " on the synthetic sample"
+        if not self.state.step:
+            line += " (before fine-tuning)"
+        elif is_best:
+            line += " (best so far)"
+        each = (f"; {label} {of_set['bleu']:.2f}" for label, of_set in found.sets.items())
+        log.info(line + "".join(each))
+
+    def _save(self) -> bool:
+        """Write a checkpoint, and return whether that worked."""
+        state, keep = self.state, self.settings.keep_checkpoints
+        state.seconds = time.monotonic() - self.started
         host = torch.device("cpu") if self.ranks.leads else None
         tensors = {kind: self.engine.gather(kind, host) for kind in self.engine.kinds}
-        self.write(
-            lambda: self.run.save_checkpoint(self.state, tensors, self.settings.keep_checkpoints)
-        )
-        self.last_save = time.monotonic()
+        with self._noting_problems():
+            self._write_on_leader(lambda: self.run.save_checkpoint(state, tensors, keep))
+            self.last_save = time.monotonic()
+            return True
+        return False
 
-    def write(self, writer: Callable[[], None]) -> None:
-        """Have rank 0 write to the run folder. If it cannot, all the ranks stop."""
+    def _write_on_leader(self, writer: Callable[[], None]) -> None:
+        self.ranks.on_leader(lambda: self._write(writer))
 
-        def on_leader() -> None:
+    def _write(self, writer: Callable[[], None]) -> None:
+        try:
             self.lock.check()
-            try:
-                writer()
-            except (OSError, SafetensorError) as error:
-                raise UserError(
-                    f"Cannot write to {self.run.folder}: {error}. What it held is intact. Make "
-                    "room, and run the same command to resume from its last checkpoint."
-                ) from None
+            writer()
+        except (OSError, SafetensorError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise UserError(f"Cannot write to {self.run.folder}: {reason}.") from None
 
-        self.ranks.on_leader(on_leader)
-
-
-@contextmanager
-def start_trainer(
-    plan: Plan,
-    data: Prepared,
-    run: Run,
-    ranks: Ranks,
-    state: State,
-    stop: StopRequest,
-    lock: RunLock,
-    initial_weights: dict[str, Tensor] | None,
-) -> Iterator[Trainer]:
-    """Build the engine, and bring it to `state` from that step's checkpoint."""
-    read = partial(run.checkpoints.tensors, state.step)
-    engine = Engine(plan, ranks, read(WEIGHTS) if state.step else initial_weights)
-    if state.step:
-        engine.restore(read, state.updates)
-    engine.warm_up(data)
-    try:
-        with Metrics(run, state.step) if ranks.leads else nullcontext() as metrics:
-            yield Trainer(plan, data, run, ranks, engine, state, stop, lock, metrics)
-    finally:
-        if ranks.size == 1:  # a sweep builds many engines in one process
-            engine.close()
+    @contextmanager
+    def _noting_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except health.DivergedError:
+            raise
+        except (UserError, OSError) as error:
+            self.problem = self.problem or self.ranks.explain(error)

@@ -16,7 +16,7 @@ from bgnmt.model.folder import WEIGHTS, ModelFolder
 from bgnmt.recipe import Fixed, NamedSettings, Recipe, Settings, keys_fixed, overlay
 from bgnmt.recipe.layers import in_updates, layers_for_training
 from bgnmt.runs.run import Run, RunRecord, installed_versions
-from bgnmt.training.checks import check_data, check_parent, check_resume
+from bgnmt.training.checks import check_data, check_parent, check_resume, check_start
 from bgnmt.training.devices import fastest_precision
 from bgnmt.training.ds_config import (
     Config,
@@ -138,6 +138,8 @@ def make_plan(
         record.extended_at = old.extended_at if record.steps == old.steps else step
     elif request.extend:
         raise UserError(f"There is no run to extend in {run.folder}.")
+    else:
+        check_start(plan.steps, recipe, request, data)
     if parent:
         check_parent(parent, recipe, data)
     _advise(plan)

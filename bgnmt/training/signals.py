@@ -23,8 +23,11 @@ class StopRequest:
 
 
 @contextmanager
-def catch_stop_signals() -> Iterator[StopRequest]:
-    """Enter this before importing torch: a signal during that wait would kill the process."""
+def catch_stop_signals(exiting: bool = True) -> Iterator[StopRequest]:
+    """Enter this before importing torch: a signal during that wait would kill the process.
+
+    Pass `exiting=False` if the process goes on after a stop, as a notebook does.
+    """
     request, over = StopRequest(), threading.Event()
 
     def on_signal(number: int, _frame: object) -> None:
@@ -37,7 +40,8 @@ def catch_stop_signals() -> Iterator[StopRequest]:
             if not all(map(_is_alive, launchers)):
                 request.made = True
 
-    previous = {number: signal.signal(number, on_signal) for number in _stop_signals()}
+    on_main_thread = threading.current_thread() is threading.main_thread()  # no other may catch
+    previous = {n: signal.signal(n, on_signal) for n in _stop_signals() if on_main_thread}
     launchers = _find_launchers()
     request.made |= launchers is None
     # This thread is also the one that receives signals under `children_ignore_stop_signals`.
@@ -46,7 +50,8 @@ def catch_stop_signals() -> Iterator[StopRequest]:
         yield request
     finally:
         over.set()
-        if not request.made:  # signals come in bursts, and the rest must not spoil an orderly exit
+        # Signals come in bursts, and the rest must not spoil an orderly exit.
+        if not (request.made and exiting):
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
