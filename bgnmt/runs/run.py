@@ -84,7 +84,7 @@ class Run:
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.root = folder, folder.absolute()
+        self.folder, self.root = folder, folder.resolve()
         self.checkpoints = Checkpoints(self.root / "checkpoints")
         self.inputs = self.root / INPUTS_IN_RUN
         self.model = self.root / MODEL_IN_RUN
