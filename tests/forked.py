@@ -20,9 +20,8 @@ from unittest.mock import patch
 
 @cache
 def context():
-    forkserver.set_forkserver_preload(
-        ["torch", "deepspeed", "webdataset", "bgnmt.training.job", "bgnmt.training.validation"]
-    )
+    libraries = ["deepspeed", "networkx", "torch._inductor.compile_fx", "torch.onnx", "webdataset"]
+    forkserver.set_forkserver_preload([*libraries, "bgnmt.training.job", "bgnmt.training.loop"])
     with patch.dict(os.environ, DS_ACCELERATOR="cpu"):
         forkserver.ensure_running()
     return multiprocessing.get_context("forkserver")
@@ -34,8 +33,10 @@ def main(arguments, environment, setup, folder):
     for descriptor, name in [(1, "out"), (2, "err")]:
         os.dup2(os.open(Path(folder, name), os.O_WRONLY), descriptor)
     multiprocessing.current_process()._config["daemon"] = False  # so that it may have children
+    multiprocessing.set_start_method(None, force=True)
     sys.argv = ["bgnmt", *arguments]
     exec(setup, {})
+    sys.stdout = os.fdopen(1, "w", closefd=False)  # as it is now, be it a file or a pipe
     try:
         runpy.run_module("bgnmt", run_name="__main__")
     except SystemExit:
