@@ -30,10 +30,10 @@ def start_engine(data, config=None, weights=None, **changes):
     return Engine(plan, ranks, weights), next(load_updates(prepared, plan, ranks, 0))
 
 
-def run_on_ranks(count, commands):
+def run_on_ranks(count, commands, env=None):
     """Run the commands in turn on the same ranks, which saves their start. Return rank 0's log."""
     listed = json.dumps([list(map(str, command)) for command in commands])
-    return on_ranks(count, listed, program=(sys.executable, __file__))
+    return on_ranks(count, listed, program=(sys.executable, __file__), env=env)
 
 
 if __name__ == "__main__":

@@ -89,6 +89,13 @@ def test_a_signalled_job_on_two_nodes_requeues_and_ends_as_an_uninterrupted_one(
     assert_same_run("run", "whole")
 
 
+def test_the_doctor_on_two_nodes(cluster):
+    job = cluster.submit(*ONE_EACH, SLURM / "doctor.sh", "--device", "cpu")
+    assert cluster.wait(job) == "COMPLETED", log_of(job)
+    for line in ("node2: 1 x CPU", "right on 2 ranks", "seen by every rank", "A job will work"):
+        assert log_of(job).count(line) == 1
+
+
 @pytest.mark.parametrize("partition", ["main", "scavenger"])
 def test_a_preempted_job_saves_and_comes_back(cluster, data, partition):
     """The first partition requeues the jobs that it preempts, and the second cancels them."""

@@ -5,11 +5,22 @@ They import the library inside their bodies, so that `--help` does not wait for 
 
 import click
 
-from bgnmt.cli import data, evaluating, filtering, models, serving, sweeping, training, translating
+from bgnmt.cli import (
+    data,
+    doctor,
+    evaluating,
+    filtering,
+    models,
+    serving,
+    sweeping,
+    training,
+    translating,
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="bgnmt")
+@click.option("--local_rank", type=int, hidden=True, expose_value=False)  # `deepspeed --module`'s
 def main() -> None:
     """Train and run Bulgarian-English translation models.
 
@@ -17,7 +28,17 @@ def main() -> None:
     """
 
 
-for module in (data, filtering, training, sweeping, translating, serving, evaluating, models):
+for module in (
+    data,
+    doctor,
+    filtering,
+    training,
+    sweeping,
+    translating,
+    serving,
+    evaluating,
+    models,
+):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             main.add_command(command)

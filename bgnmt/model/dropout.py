@@ -9,12 +9,13 @@ class Dropout:
     """One model's dropout. Checking a compiled model against a plain one needs it off."""
 
     def __init__(self) -> None:
-        self.switch(True, torch.device("cpu"))
+        self.on = True
+        self.rate_factor = torch.ones(())  # for compiled code, which a changed `on` would recompile
 
     def switch(self, on: bool, device: torch.device) -> None:
-        """Turn it on or off. Compiled code reads a tensor: a changed `bool` would recompile it."""
+        """Turn it on or off, for a model on this device."""
         self.on = on
-        self.rate_factor = torch.full((), float(on), device=device)
+        self.rate_factor = self.rate_factor.to(device).fill_(on)  # in place, for a CUDA graph
 
     def __call__(self, x: Tensor, rate: float, training: bool) -> Tensor:
         """Zero each number with probability `rate`, and scale the rest to keep the mean."""

@@ -127,8 +127,9 @@ def resolve_config(
             zero[key] = size
 
     accumulates_in = look_up(config, "data_types.grad_accum_dtype")
-    if accumulates_in and (precision == "fp32" or zero["stage"] == 0):
-        del config["data_types"]["grad_accum_dtype"]  # they accumulate in the weights' own type
+    if accumulates_in and (split.accumulation == 1 or precision == "fp32" or zero["stage"] == 0):
+        # Nothing is accumulated, or DeepSpeed can do it only in the weights' own type.
+        del config["data_types"]["grad_accum_dtype"]
     elif accumulates_in and zero["stage"] == 1:
         zero["stage"] = 2  # the same sums, without the optimizer of its own that stage 1 would use
     return config

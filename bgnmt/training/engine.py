@@ -139,10 +139,11 @@ class Engine:
     @without_cudnn_attention()
     def _attempt(self, step: int, part: MicroBatches, flags: Sequence[bool]) -> Update:
         rate, loss_scale = self.optimizer.param_groups[0]["lr"], self.scaler.left_to_us
-        self._counts = self.ranks.add_up(torch.tensor([part.weight, part.tokens, *flags]))
         # Dividing by the loss weights of the whole update, and undoing DeepSpeed's mean over the
         # ranks, makes each token count alike however the rows are dealt.
-        factor = self.ranks.size * loss_scale / self._counts[0].clamp(min=1e-6)
+        share = max(part.weight, 1e-6) / (self.ranks.size * loss_scale)
+        self._counts = self.ranks.add_up(torch.tensor([share, part.weight, part.tokens, *flags]))
+        divisor = self._counts[0]
         self._cross_entropies: list[Tensor] = []
         self._totals: list[float] = []
         self.compiler.begin_update()
@@ -151,14 +152,14 @@ class Engine:
             with self.compiler.paused(not part.fits[number]):
                 loss, cross_entropy = self.deepspeed(batch.to(self.ranks.device))
                 self._cross_entropies.append(cross_entropy)
-                self.deepspeed.backward(loss * factor, scale_wrt_gas=False)
+                self.deepspeed.backward(loss / divisor, scale_wrt_gas=False)
             self.deepspeed.step()
         if not self._totals:  # DeepSpeed found the gradient's norm by itself
-            self._read_totals(torch.zeros_like(factor))
+            self._read_totals(torch.zeros_like(divisor))
         if self.plan.zero_stage == 3 and self.ranks.device.type == "cuda":
             torch.cuda.synchronize()  # its next gather is on a stream that waits for no other
 
-        cross_entropy, weight, tokens, *raised = self._totals
+        cross_entropy, _, weight, tokens, *raised = self._totals
         return Update(
             loss=cross_entropy / max(weight, 1e-6),
             tokens=int(tokens),
