@@ -16,11 +16,11 @@ def has_loop(source: str, translation: str) -> bool:
     if _doubled(written) > _doubled(said):
         return True
     # An inflected word changes its ending, and one word can become several, as "ЕС" does.
-    stems = [word[:4] for word in said]
+    phrases = max(1, _most_repeated([word[:4] for word in said], 2))
     topics = [word[:4].lower() for word in _WORD.findall(source) if word[3:] or word.isupper()]
-    if _most_repeated(written, 5) > max(1, _most_repeated(stems, 2)):
+    if _most_repeated(written, 5) > phrases:
         return True
-    return _most_repeated(written, 3) > max(1, _most_repeated(topics, 1))
+    return _most_repeated(written, 3) > max(phrases, _most_repeated(topics, 1))
 
 
 def _doubled(words: list[str]) -> int:

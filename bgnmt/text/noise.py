@@ -7,8 +7,7 @@ from random import Random
 import regex
 
 from bgnmt.text.numbers import NUMBER, number_value
-from bgnmt.text.scripts import romanize
-from bgnmt.text.slots import SLOTS, item_pattern, word_ending
+from bgnmt.text.slots import SLOTS, consonants, item_pattern, sound_of, word_ending
 
 # The shares of pairs in which items, and words that look alike on both sides, become slots. The
 # other pairs keep theirs, since scoring and exported models read text without slots.
@@ -19,7 +18,6 @@ MAX_COGNATES = 2
 _MAY_HOLD_ITEM = re.compile(r"[\d@%{$A-Za-z]")
 _NUMBER = re.compile(NUMBER)
 _LONG_WORD = re.compile(r"(?<!\w)[^\W\d_]{5,30}(?!\w)")
-_SIMILAR_LETTERS = str.maketrans("kqzywj", "ccsivi", "h")
 _PUNCTUATION = regex.compile(r"(?<!\w)\p{P}+|\p{P}+(?!\w)")
 
 Span = tuple[int, int]
@@ -128,11 +126,8 @@ def _sound_and_stem(word: str, language: str) -> tuple[str, int]:
     That is the first five letters of most words, and the consonants of a name.
     """
     stem = word.removesuffix(word_ending(word, language))
-    sound = romanize((stem if word.istitle() else word).lower())
-    sound = sound.replace("ts", "c").replace("ph", "f").replace("x", "cs")
-    sound = sound.translate(_SIMILAR_LETTERS)
-    consonants = re.sub(r"[aeiou]|(.)(?=\1)", "", sound).upper()
-    return consonants if word.istitle() and len(consonants) > 1 else sound[:5], len(stem)
+    name = consonants(stem) if word.istitle() else ""
+    return name if len(name) > 1 else sound_of(word)[:5], len(stem)
 
 
 def _with_slots(

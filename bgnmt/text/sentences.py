@@ -31,20 +31,23 @@ _LOOK_BACK = 300  # characters
 # These stand before a name or a number, and do not end a sentence.
 _LEADING = regex.compile(
     r"""ул|бул|пл|гр|обл|проф|доц|акад|инж|арх|адв|полк|подп|кап|зам|св|вж|вкл|напр|нар|чл|ал
-    |стр|тел|фиг|табл|бр|изд|т\.е|т\.нар|т\.к|ж\.к|вх|ап|ет|гл|ас|съотв|респ|изм|доп
+    |стр|тел|фиг|табл|бр|изд|т\.е|т\.нар|т\.к|ж\.к|вх|ап|ет|гл|ас|съотв|респ|изм|доп|г-н|г-жа|д-р
     |mr|mrs|ms|dr|prof|rev|vs|cf|fig|vol|approx|e\.g|i\.e|nr|ca|bzw|vgl|z\.b|d\.h|mme|sra""",
     regex.VERBOSE,
 )
 # These mostly do, as do initials. They end a sentence if the next word usually has no capital.
 _MOSTLY_LEADING = regex.compile(
     r"""(?i:млн|млрд|хил|ген|мин|кв|пр|общ|no|nos|art|st|mt|gen|sen|rep|mio|mrd) | [сртджопмz]
-    | \p{Lu} | (?!т\.н)(?:\p{L}{1,3}\.)+\p{L}{1,3}""",
+    | \p{Lu} | Дж | (?!т\.н)(?:\p{L}{1,3}\.)+\p{L}{1,3}""",
     regex.VERBOSE,
 )
 # These follow a date or an amount, and end a sentence about as often as any word.
-_UNIT = regex.compile(r"(?:\d[\d.-]*)?(?:гг?|год|в|ч|лв)|inc|ltd|jr|co", regex.IGNORECASE)
-# An abbreviation seldom ends in a vowel or is long.
-_WHOLE_WORD = regex.compile(r"[\w-]+[аеиоуяюйaeiouy]|[\w-]{7,}|\p{Lu}[\p{Lu}\d-]+")
+_UNIT = regex.compile(r"(?:\d[\d.-]*)?(?:гг?|год|в|ч|лв)|inc|ltd|jr|co|инк|ко", regex.IGNORECASE)
+# An abbreviation seldom ends in a vowel, or has two.
+_VOWEL = "[аъеиоуяюaeiouy]"
+_WHOLE_WORD = regex.compile(
+    rf"[\w-]+{_VOWEL}|(?:[\w-]*?{_VOWEL}){{2}}[\w-]*|\p{{Lu}}[\p{{Lu}}\d-]+"
+)
 # These languages write "5. Mai" for the fifth of May.
 _ORDINAL_LANGUAGE = re.compile("bs|cs|da|de|et|fi|hr|hu|is|lv|nb|nn|no|pl|sk|sl|sr|tr")
 
@@ -108,13 +111,13 @@ def sentence_ends(line: str, language: str = "", casing: Casing | None = None) -
     return ends[1:]
 
 
-def possible_ends(sentence: str) -> list[int]:
-    """Return the places within a sentence where another might begin after all."""
+def possible_ends(sentence: str, min_words: int) -> list[int]:
+    """Return the places within a sentence where another might begin, after `min_words` words."""
     ends = []
     for match in _STOP.finditer(sentence):
         stop = _Stop.of(match, 0)
         goes_on = stop.following.islower() and _UNIT.fullmatch(stop.word)
-        if " " in stop.before and not goes_on and not _is_leading(stop.word):
+        if len(stop.before.split()) >= min_words and not goes_on and not _is_leading(stop.word):
             ends.append(match.end())
     return ends
 
@@ -131,16 +134,16 @@ def halving_point(text: str) -> int:
 
 def _is_end(stop: _Stop, language: str, casing: Casing | None) -> bool:
     word, following = stop.word.rpartition(".-")[2], stop.following
-    if following in ".)" or not any(map(str.isalpha, stop.before)):
+    if following in ")" or not any(map(str.isalpha, stop.before)):
         return False
     if stop.dash and (following[0].islower() or stop.before.lstrip()[0].islower()):
         return False  # a speaker's words go on, or a note has just opened them
     if stop.stop == "." and not stop.closing and _is_leading(word):
         return False
     is_unit, may_lead = _UNIT.fullmatch(word), _MOSTLY_LEADING.fullmatch(word)
-    if following[0].islower() or following in ",;:":
+    if following[0].islower() or following in ",;:.":
         if stop.closing or stop.stop != ".":
-            return not stop.closing and stop.stop == "?"
+            return not stop.closing and (stop.stop == "?" or (stop.stop == "!" and word.islower()))
         is_whole = not word or _WHOLE_WORD.fullmatch(word) or (word[2:] and _is_known(word, casing))
         return bool(is_whole and not is_unit and not may_lead)
     if stop.stop != ".":
@@ -155,7 +158,7 @@ def _is_end(stop: _Stop, language: str, casing: Casing | None) -> bool:
     has_ordinals = _ORDINAL_LANGUAGE.fullmatch(base_code(language))
     is_ordinal = has_ordinals and word.isdecimal() and len(word) < 3
     is_abbreviation = may_lead or is_ordinal or _NAMED_AFTER.search(stop.before.lower())
-    return opens or bool(stop.closing) or not is_abbreviation
+    return (opens and " " in stop.before) or bool(stop.closing) or not is_abbreviation
 
 
 def _is_leading(word: str) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import regex
 
 from bgnmt.text.numbers import NUMBER
-from bgnmt.text.scripts import letters_of, script_of_language
+from bgnmt.text.scripts import letters_of, romanize, script_of_language
 
 if TYPE_CHECKING:
     from bgnmt.text.tokenizers import Tokenizer
@@ -40,6 +40,7 @@ _ENDINGS = {
     "bg": regex.compile(r"(?<=\w{3})(?:овете|ове|ите|ът|ят|та|то|те|и)$"),
     "en": regex.compile(r"(?<=\w{2}[^isu])s$"),
 }
+_SIMILAR_LETTERS = str.maketrans("kqzywj", "ccsivi", "h")
 
 
 @cache
@@ -76,6 +77,17 @@ def word_ending(word: str, language: str) -> str:
     """Return the part of an inflected word that stays beside its slot."""
     match = _ENDINGS[language].search(word) if language in _ENDINGS else None
     return match[0] if match else ""
+
+
+def sound_of(word: str) -> str:
+    """Return a rough spelling that a word shares with its like in another language."""
+    sound = romanize(word.lower()).replace("ts", "c").replace("ph", "f").replace("x", "cs")
+    return sound.translate(_SIMILAR_LETTERS)
+
+
+def consonants(name: str) -> str:
+    """Return what "Афганистан" and "Afghanistan" have in common: "FGNSTN"."""
+    return regex.sub(r"^ev|[aeiou]|(.)(?=\1)", "", sound_of(name)).upper()
 
 
 def slot_tokens(tokenizer: "Tokenizer") -> list[int]:

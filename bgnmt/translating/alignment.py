@@ -1,11 +1,11 @@
 """Putting inline markup on the right words of a translation.
 
 A model translates best without tags in its source, so they are taken out and put back afterwards.
-To find the words that translate a marked stretch, the model scores its translation twice: given
-that stretch alone, and given all but that stretch. Its words are likelier in the first case.
+To find the words that translate a marked stretch, the model scores its translation given the whole
+sentence, all but the stretch, and the stretch alone. Those words become unlikely without the
+stretch, and need nothing else.
 """
 
-import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,8 +20,10 @@ from bgnmt.text.tokenizers import Tokenizer
 from bgnmt.translating.passages import WORDLESS_MARK, Close, Open, kind_of
 from bgnmt.translating.sentence import Draft
 
-# A word joins a stretch if the stretch makes it this much likelier, as a natural logarithm.
-MIN_EVIDENCE = 1.0
+# A word belongs to a stretch if it loses this much log-probability without it, less a share of
+# what it loses without the rest.
+MIN_EVIDENCE = 1.5
+SHARE_OF_REST = 0.3
 
 _UNIT = regex.compile(r"[\p{Han}\p{Hiragana}]|[[\w\p{No}]--\p{Han}--\p{Hiragana}]+|\S", regex.V1)
 
@@ -54,23 +56,31 @@ def place_marks(
     """Return each translation of a draft with the sentence's marks in it."""
     roots = [_stretches(draft.sentence.marked) for draft, _ in jobs]
     units = [[match.span() for match in _UNIT.finditer(text)] for _, text in jobs]
-    pairs, asked = [], []
+    pairs: list[list[int]] = []
+    asked = []  # a stretch, the indices of its three pairs, each token's unit, and which are words
     for (draft, text), root, spans in zip(jobs, roots, units, strict=True):
         target, plain = tokenizer.encode(text), draft.sentence.plain
-        owners = None
+        owners = _unit_of_each_token(tokenizer, target, draft.source(), spans)
+        is_word = np.array([text[start].isalnum() for start, _ in spans])
+        whole = len(pairs)
+        sources = [draft.source()]
         for stretch in root.walk():
             stretch.words = (0, len(spans))
-            if re.search(r"[^ .!?]", plain[: stretch.start] + plain[stretch.end :]):
-                owners = owners or _unit_of_each_token(tokenizer, target, draft.source(), spans)
-                inside = draft.source(stretch.start, stretch.end)
-                outside = f"{draft.source(0, stretch.start)} {draft.source(stretch.end)}"
-                pairs += [join_pair(tag + tokenizer.encode(s), target) for s in (inside, outside)]
-                asked.append((stretch, owners, len(spans)))
+            if spans and (plain[: stretch.start] + plain[stretch.end :]).strip(" .!?"):
+                first = whole + len(sources)
+                asked.append((stretch, (whole, first, first + 1), owners, is_word))
+                sources.append(f"{draft.source(0, stretch.start)} {draft.source(stretch.end)}")
+                sources.append(draft.source(stretch.start, stretch.end))
+        if len(sources) > 1:
+            pairs += [join_pair(tag + tokenizer.encode(source), target) for source in sources]
     log_p = {n: target[:-1] for n, _, target in token_log_probabilities(networks, pairs)}
-    for number, (stretch, owners, count) in enumerate(asked):
-        if 2 * number in log_p and 2 * number + 1 in log_p and count:
-            evidence = np.bincount(owners, log_p[2 * number] - log_p[2 * number + 1], count)
-            stretch.words = _best_range(evidence - MIN_EVIDENCE)
+    for stretch, indices, owners, is_word in asked:
+        if all(index in log_p for index in indices):
+            given_all, given_rest, given_stretch = (log_p[index] for index in indices)
+            needs_rest = np.maximum(given_all - given_stretch, 0)
+            evidence = given_all - given_rest - SHARE_OF_REST * needs_rest
+            gains = np.bincount(owners, evidence, len(is_word)) - MIN_EVIDENCE
+            stretch.words = _best_range(gains, is_word)
     return [
         _write(root, draft.sentence.plain, text, spans)
         for (draft, text), root, spans in zip(jobs, roots, units, strict=True)
@@ -111,8 +121,12 @@ def _unit_of_each_token(
     return owners
 
 
-def _best_range(gains: np.ndarray) -> tuple[int, int]:
-    """Return the non-empty range with the greatest sum."""
+def _best_range(gains: np.ndarray, is_word: np.ndarray) -> tuple[int, int]:
+    """Return the range with the greatest sum, or else the best word. Punctuation gains nothing."""
+    gains = np.where(is_word, gains, 0)
+    if gains.max() <= 0:
+        best = int(np.where(is_word, gains, -np.inf).argmax())
+        return best, best + 1
     sums = np.concatenate([[0], gains.cumsum()])
     end = int((sums[1:] - np.minimum.accumulate(sums[:-1])).argmax()) + 1
     return int(sums[:end].argmin()), end

@@ -5,17 +5,23 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+import regex
+
 from bgnmt.decoding.constraints import Rule
-from bgnmt.text.casing import WORD, Casing
+from bgnmt.text.casing import WORD, Casing, Style, apply_style
+from bgnmt.text.english import english_plural
 from bgnmt.text.languages import base_code
 from bgnmt.text.numbers import find_numbers, number_value, respell_number
 from bgnmt.text.scripts import romanize, script_of_language
-from bgnmt.text.slots import SLOTS, item_pattern, slot_tokens
+from bgnmt.text.slots import SLOTS, consonants, item_pattern, slot_tokens
 from bgnmt.text.tokenizers import Tokenizer, WordTokenizer
 
-SHORT_NUMBER = re.compile(r"\d{1,4}")
-_SURNAME = re.compile(r"(?:[ое]ва?|ск[иа]|[ое]вич)$")
-_ADJECTIVE = re.compile(r"(?:ск|шк|н)(?:ия|ият|ата|ото|ите)$")
+HIDDEN = "\0"  # covers each character of a copy. Normalised text never holds it
+
+_SYMBOL = regex.compile(r"[\p{S}--\p{ASCII}]", regex.VERSION1)
+_SHORT_NUMBER = re.compile(r"\d{1,4}")
+_SURNAME = re.compile(r"[А-Я]\w+(?:[ое]ва?|ск[иа]|[ое]вич)")
+_WITH_ARTICLE = re.compile(r"\w+(?:ия?та|ието|остта|ът|ият|[шсч]к(?:ия|ата|ото)|ите)|\w{15,}")
 
 
 class Copy(NamedTuple):
@@ -27,14 +33,43 @@ class Copy(NamedTuple):
     kind: Literal["literal", "foreign", "number", "term", "name"]
     ending: str = ""  # shown to the model after the slot
 
+    def as_written(self, style: Style, opens: bool) -> str:
+        """Return the text, and a term or a name with the capitals that its place calls for."""
+        if self.kind not in ("term", "name"):
+            return self.text
+        text = apply_style(self.text, style)
+        return text[0].upper() + text[1:] if opens and text.split()[0].islower() else text
 
-def find_items(sentence: str, source: str, target: str) -> Iterator[Copy]:
-    """Yield the addresses, placeholders, foreign words and numbers."""
+
+def find_items(sentence: str, source: str, target: str, casing: Casing) -> list[Copy]:
+    """Return the addresses, placeholders, foreign words, numbers and unknown symbols."""
+    items = []
     for match in item_pattern(source).finditer(sentence):
         if match["number"]:
-            yield Copy(*match.span(), respell_number(match[0], source, target), "number")
+            items.append(Copy(*match.span(), respell_number(match[0], source, target), "number"))
         else:
-            yield Copy(*match.span(), match[0], "literal" if match["literal"] else "foreign")
+            items.append(
+                Copy(*match.span(), match[0], "literal" if match["literal"] else "foreign")
+            )
+    for symbol in _SYMBOL.finditer(hide(sentence, items)):
+        if casing.pieces(symbol[0]) > 2:  # a space and one token, unless it is spelt in bytes
+            items.append(Copy(*symbol.span(), symbol[0], "literal"))
+    merged: list[Copy] = []
+    for item in sorted(items):
+        if merged and merged[-1].end == item.start:  # such as "€5"
+            merged[-1] = Copy(merged[-1].start, item.end, merged[-1].text + item.text, "literal")
+        else:
+            merged.append(item)
+    return merged
+
+
+def hide(text: str, copies: Sequence[Copy]) -> str:
+    """Return the text with each character of the copies covered."""
+    pieces, position = [], 0
+    for copy in sorted(copies):
+        pieces += [text[position : copy.start], HIDDEN * (copy.end - copy.start)]
+        position = copy.end
+    return "".join(pieces) + text[position:]
 
 
 def find_names(sentence: str, source: str, target: str, casing: Casing) -> Iterator[Copy]:
@@ -44,43 +79,36 @@ def find_names(sentence: str, source: str, target: str, casing: Casing) -> Itera
     words = list(WORD.finditer(sentence))
     for number, match in enumerate(words):
         word = match[0]
-        if not word.istitle() or casing.pieces(word) == 1 or _ADJECTIVE.search(word):
+        if not word.istitle() or _WITH_ARTICLE.fullmatch(word):
             continue
-        opens = number == 0 or sentence[max(0, match.start() - 1)] in '"„“«'
-        following = words[number + 1][0] if number + 1 < len(words) else ""
-        if opens and not _SURNAME.search(word) and not _SURNAME.search(following.title()):
-            continue
-        if casing.pieces(word.lower()) > 1 and not (
-            opens and following.islower() and not _SURNAME.search(word)
-        ):
+        # Any first word has a capital, so only a surname, or the word before one, counts there.
+        is_name = number > 0 or any(_SURNAME.fullmatch(each[0]) for each in words[:2])
+        if is_name and casing.pieces(word) > 1 and casing.pieces(word.lower()) > 1:
             yield Copy(*match.span(), spell(word), "name")
 
 
-def missing_copies(copies: Sequence[Copy], translation: str) -> list[Copy]:
+def missing_copies(copies: Sequence[Copy], translation: str, casing: Casing) -> list[Copy]:
     """Return the copies that a translation does not have as often as it should."""
+    if not copies:
+        return []
     numbers = Counter(value for copy in copies for value in find_numbers(copy.text))
-    written = Counter(find_numbers(translation)) if numbers else numbers
+    written = Counter(find_numbers(translation))
     wanted = Counter(copy.text for copy in copies)
 
     def is_there(copy: Copy) -> bool:
         if copy.kind == "number":
             return written[number_value(copy.text)] == numbers[number_value(copy.text)]
-        if copy.kind in ("term", "name"):
-            forms = "|".join(map(re.escape, {copy.text, english_plural(copy.text)}))
-            found = re.findall(rf"(?<![a-zа-я])(?:{forms})(?![a-z])", translation, re.IGNORECASE)
-            return len(found) >= wanted[copy.text]
-        return translation.count(copy.text) >= wanted[copy.text]
+        if copy.kind in ("literal", "foreign"):
+            return translation.count(copy.text) >= wanted[copy.text]
+        if copy.kind == "name":  # the model may know how English spells it, as with "Afghanistan"
+            known = [w for w in WORD.findall(translation) if w.istitle() and casing.pieces(w) == 1]
+            if consonants(copy.text) in map(consonants, known):
+                return True
+        forms = "|".join(map(re.escape, {copy.text, english_plural(copy.text)}))
+        found = re.findall(rf"(?<![a-zа-я])(?:{forms})(?![a-z])", translation, re.IGNORECASE)
+        return len(found) >= wanted[copy.text]
 
     return [copy for copy in copies if not is_there(copy)]
-
-
-def english_plural(term: str) -> str:
-    """Return the regular plural of a noun. One that looks plural already stays as it is."""
-    if re.search(r"(?:[^aeiou]|[aeo])(?<!s)s$", term) and not term.endswith(("us", "is")):
-        return term
-    if re.search("[^aeiouA-Z]y$", term):
-        return term[:-1] + "ies"
-    return term + ("es" if re.search("(?:[sxz]|[cs]h)$", term) else "s")
 
 
 class Slots:
@@ -105,11 +133,14 @@ class Slots:
         At the first attempt, the model itself writes what it may well get right: it then sees the
         real words, and fits the sentence to them.
         """
-        always = ("literal", "foreign") if self.trained else ("literal",)
-        kinds = {copy.kind for copy in copies if everything or copy.kind in always}
-        if any(c.kind == "number" and not SHORT_NUMBER.fullmatch(c.text) for c in copies):
-            kinds.add("number")
-        if kinds and self.are_digits:  # no other digits may then be about
+        if everything:
+            return list(copies)
+        kinds = {copy.kind for copy in copies} & {"literal"}
+        if self.trained:
+            kinds.add("foreign")
+            if not all(_SHORT_NUMBER.fullmatch(c.text) for c in copies if c.kind == "number"):
+                kinds.add("number")
+        elif kinds and self.are_digits:  # no other digits may then be about
             kinds |= {"number", "foreign"}
         return [copy for copy in copies if copy.kind in kinds]
 

@@ -13,6 +13,10 @@ LOOP = "the translation repeats itself"
 SHORT = "the translation is much shorter than its source"
 UNLIKELY = "the model finds its own translation very unlikely"
 
+# How bad each is, when attempts are compared. To lose a number or a term is worse than them all.
+WEIGHTS = {UNLIKELY: 0, COPIED: 0, LOOP: 1, UNFINISHED: 1, SHORT: 2}
+MISSING_WEIGHT = 5
+
 MIN_LOG_PROBABILITY = -1.5  # for each token, on average
 SHORT_SHARE = 0.55  # of the source's length
 SHORT_SLACK = 8  # letters, so that "OK" may stand for "Добре"
@@ -39,6 +43,11 @@ def missing(kind: str, text: str) -> str:
     """Say that a translation lacks a number, a term or another item."""
     what = f"the number {text}" if kind == "number" else f'"{text[:60]}"'
     return f"{what} is missing or repeated"
+
+
+def weight(reasons: Iterable[str]) -> int:
+    """Return how bad a translation with these doubts is."""
+    return sum(WEIGHTS.get(reason, MISSING_WEIGHT) for reason in reasons)
 
 
 def length(text: str) -> int:

@@ -23,7 +23,7 @@ from bgnmt.translating.passages import (
 )
 
 _MARKER = r"""
-    [-–—•·*▪◦>]+ | \#{1,6}                # a bullet, a quotation or a heading
+    [-–—•·*+▪◦>]+ | \#{1,6}                # a bullet, a quotation or a heading
     | \(?(\w|\d\d)\) | \d\d?(\.\d\d?)*\.  # a), (12), 1.2.
     | \d\d?(\.\d\d?)+ (?=\ [A-ZА-Я])      # 1.2 before a capital
     | [IVX]{1,5}\.
@@ -31,7 +31,7 @@ _MARKER = r"""
 _MARKERS = re.compile(rf"\ *(?:(?:{_MARKER})(?:\ +|$))*+", re.VERBOSE)
 _QUOTED = re.compile(r'([„“"«])([^„“”"«»]+)([“”"»]\.?)')
 _EDGE = re.compile(f"[ {POINTS}]*")
-_EMOJI = regex.compile(EMOJI)
+_EMOJI = regex.compile(rf"{EMOJI}|(?<![^\s.!?])[:;]-?(?:[)(]+|[DP])(?![^\s.,!?])")  # and smileys
 _TABS = re.compile(r"(\t[ \t]*)")
 
 # The third point of a list is "в)" in Bulgarian and "c)" in English.

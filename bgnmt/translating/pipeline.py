@@ -1,285 +1,133 @@
-"""Translating sentences, with further attempts at those whose translation has a fault.
+"""Translating the sentences of passages: copying some, and cutting up those that need it.
 
-1. The model translates the sentence, with slots only for what it cannot write itself.
-2. If a number, term or name is missing, or the text loops, all of them become slots, and search
-   may not repeat itself.
-3. If the translation is still unfinished, too short or looping, the sentence is translated in
-   pieces. So is one that does not fit the model's context, or has more copies than there are slots.
+A sentence is translated in pieces if it does not fit the model's context or its slots. Pieces are
+also tried if its translation has a fault, or is short enough for a sentence to have been dropped.
 """
 
-import heapq
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import regex
 
-from bgnmt.decoding.batches import SearchSettings, Source, search_in_batches
-from bgnmt.decoding.decoder import Network
-from bgnmt.decoding.search import Hypothesis, score
 from bgnmt.text.casing import Casing
-from bgnmt.text.loops import has_loop
+from bgnmt.text.cleaning import fingerprint
 from bgnmt.text.sentences import halving_point, possible_ends
-from bgnmt.text.tokenizers import BOS, Tokenizer
 from bgnmt.translating import doubts
-from bgnmt.translating.alignment import place_marks
-from bgnmt.translating.copies import Slots, missing_copies
+from bgnmt.translating.attempts import Attempts
+from bgnmt.translating.copies import hide
 from bgnmt.translating.glossary import Glossary
 from bgnmt.translating.layout import Layout, Piece
 from bgnmt.translating.passages import cut
-from bgnmt.translating.sentence import HIDDEN, Draft, Sentence, hide
+from bgnmt.translating.sentence import Sentence
+from bgnmt.translating.translation import Translation, join_best
 
-# The model knows a name if spelling it costs no more log-probability than this, beside a slot.
-KNOWN_NAME_COST = 1.0
-# Where a sentence end may have been missed, a translation under this share of its source's length
-# is tried in pieces. They are taken if they are longer by the factor below.
-SUSPICIOUS_SHARE = 0.9
-LONGER_BY = 1.1
-MIN_WORDS_TO_HALVE = 8
-MAX_CHARACTERS_PER_TOKEN = 32
-
-
-class Translation(NamedTuple):
-    """One translation of a line."""
-
-    text: str
-    score: float  # log_probability / tokens ** length_penalty
-    log_probability: float
-    tokens: int
-    complete: bool  # False if the model was still going at the length limit
-    doubts: tuple[str, ...] = ()  # why it may be wrong
-
-
-class _Candidate(NamedTuple):
-    draft: Draft
-    written: str  # the model's text, with slots
-    translation: Translation  # its doubts are the faults that another attempt might mend
-    missing_names: int
+SUSPICIOUS_SHARE = 0.9  # of the length of a source in which a sentence end may have been missed
+LONGER_BY = 1.1  # pieces must be, to show that the whole had dropped something
+MIN_PIECE_WORDS = 4
 
 
 @dataclass
 class Pipeline:
-    """Everything that one request is translated with."""
+    """Everything that the text of one source language is translated with."""
 
-    networks: Sequence[Network]
-    tokenizer: Tokenizer
-    slots: Slots
+    attempts: Attempts
     layout: Layout
-    languages: tuple[str, str]
-    alphabet: regex.Pattern[str] | None  # the source language's letters
-    settings: SearchSettings
+    source: str
+    alphabet: regex.Pattern[str] | None  # None for a toy task, whose text is in no real language
     glossary: Glossary | None
-    raw: bool
 
     def translate(
-        self, passages: Sequence[Sequence[Piece]], may_split: bool = True
+        self, passages: Sequence[Sequence[Piece]], may_retry: bool = True
     ) -> list[list[Translation]]:
         """Return the best translations of each passage, with marks for its markup."""
         texts = dict.fromkeys(p.text for pieces in passages for p in pieces if p.is_sentence)
-        done = self._translate_sentences(list(map(self._parse, texts)), may_split) if texts else []
-        found = dict(zip(texts, done, strict=True))
+        done = self._translate_sentences(list(map(self._parse, texts)), may_retry) if texts else []
+        found, settings = dict(zip(texts, done, strict=True)), self.attempts.settings
         return [
-            self._join(found[p.text] if p.is_sentence else [_copied(p.text)] for p in pieces)
+            join_best(
+                (found[p.text] if p.is_sentence else [Translation(p.text)] for p in pieces),
+                settings.n,
+                settings.length_penalty,
+            )
             for pieces in passages
         ]
 
+    def sample(self, passages: Sequence[Sequence[Piece]]) -> list[list[Translation]]:
+        """Return several samples of each passage, each drawn with a seed of its own."""
+        settings, samples = self.attempts.settings, []
+        for draw in range(settings.n):
+            seed = fingerprint(f"{settings.seed} {draw}")
+            one = settings.model_copy(update={"n": 1, "seed": seed})
+            pipeline = replace(self, attempts=replace(self.attempts, settings=one))
+            samples.append([sample for (sample,) in pipeline.translate(passages)])
+        return [list(each) for each in zip(*samples, strict=True)]
+
     def _parse(self, text: str) -> Sentence:
-        source, target = self.languages
-        if self.raw or not (self.alphabet or any(map(str.isalpha, text))):
+        target = self.attempts.target
+        if self.attempts.raw or not (self.alphabet or any(map(str.isalpha, text))):
             return Sentence.raw(text, target)
-        # A toy task's text need not be in the alphabet of the language that it is labelled with.
-        language = source if self.alphabet else ""
-        return Sentence.parse(text, language, target, Casing(self.tokenizer), self.glossary)
+        source, casing = self.source if self.alphabet else "", Casing(self.attempts.tokenizer)
+        return Sentence.parse(text, source, target, casing, self.glossary)
 
     def _translate_sentences(
-        self, sentences: list[Sentence], may_split: bool
+        self, sentences: list[Sentence], may_retry: bool
     ) -> list[list[Translation]]:
-        results = [self._without_model(sentence) for sentence in sentences]
-        todo = {n: sentence for n, sentence in enumerate(sentences) if not results[n]}
-        found = self._attempt(todo, {})
-        if not self.raw:
-            again = {n: todo[n] for n, (best, *_) in found.items() if self._is_worth_retrying(best)}
-            for n, candidates in self._attempt(again, found).items():
-                if _is_better(candidates[0], found[n][0]):
-                    found[n] = candidates
-        for n, translations in zip(found, self._finish(list(found.values())), strict=True):
-            results[n] = translations
+        copied = {n: [t] for n, each in enumerate(sentences) if (t := self._without_model(each))}
+        rest = {n: sentence for n, sentence in enumerate(sentences) if n not in copied}
+        whole = self.attempts.translate(rest)
 
-        # A sentence with no result did not fit, so it has to be split, and perhaps its pieces too.
-        cuts = {
-            n: self._cuts(s, results[n]) for n, s in todo.items() if may_split or not results[n]
-        }
-        for must in (True, False):
-            chosen = [n for n in cuts if cuts[n] and must == (n not in found)]
-            pieces = [list(self.layout.join(cut(sentences[n].marked, cuts[n]))) for n in chosen]
-            joined = self.translate(pieces, may_split and must) if chosen else []
-            for n, in_pieces in zip(chosen, joined, strict=True):
-                if must or _pieces_are_better(in_pieces[0], results[n][0]):
+        too_long = {n: [_halving_point(rest[n])] for n in rest if n not in whole}
+        results = copied | whole | self._in_pieces(rest, too_long, may_retry)
+        if may_retry and not self.attempts.raw:
+            faulty = {n: cuts for n in whole if (cuts := _cuts_to_try(rest[n], whole[n][0]))}
+            for n, in_pieces in self._in_pieces(rest, faulty, may_retry=False).items():
+                if _pieces_are_better(in_pieces[0], whole[n][0]):
                     results[n] = in_pieces
-        return results
+        return [results[n] for n in range(len(sentences))]
 
-    def _without_model(self, sentence: Sentence) -> list[Translation]:
-        """Translate a rule, a page number, an address, or text that is in another alphabet."""
-        items = [copy for copy in sentence.copies if copy.kind in ("literal", "foreign", "number")]
-        rest = hide(sentence.plain, items)
+    def _in_pieces(
+        self, sentences: dict[int, Sentence], cuts: dict[int, list[int]], may_retry: bool
+    ) -> dict[int, list[Translation]]:
+        passages = [list(self.layout.join(cut(sentences[n].marked, cuts[n]))) for n in cuts]
+        return dict(zip(cuts, self.translate(passages, may_retry), strict=True))
+
+    def _without_model(self, sentence: Sentence) -> Translation | None:
+        """Translate a rule, a page number, an address, a lone term, or text in another alphabet."""
+        rest = hide(sentence.plain, [copy for copy in sentence.copies if copy.kind != "name"])
         if self.alphabet.search(rest) if self.alphabet else regex.search(r"\p{L}|\d \d", rest):
-            return []
-        is_prose = len(regex.findall(r"(?<!\S)\p{L}+", sentence.plain)) > 2
-        return [_copied(sentence.marked)._replace(doubts=(doubts.COPIED,) if is_prose else ())]
-
-    def _attempt(
-        self, sentences: dict[int, Sentence], earlier: dict[int, list[_Candidate]]
-    ) -> dict[int, list[_Candidate]]:
-        """Search for the sentences that fit, more strictly for those with an earlier attempt."""
-        context = min(network.model.context for network in self.networks)
-        tag = self.tokenizer.tag(self.languages[1])
-        drafts, sources = {}, []
-        for n, sentence in sentences.items():
-            copies = self.slots.choose(sentence.copies, everything=n in earlier)
-            if len(copies) > len(self.slots.symbols):
-                continue
-            slots = dict(zip(self.slots.symbols, copies, strict=False))
-            draft = Draft(sentence, slots, endings=self.slots.trained)
-            text = draft.source()[: MAX_CHARACTERS_PER_TOKEN * context]
-            tokens = [BOS, *tag, *self.tokenizer.encode(text)]
-            if 2 * len(tokens) <= context or len(sentence.plain) == 1:
-                looped = n in earlier and doubts.LOOP in earlier[n][0].translation.doubts
-                drafts[n] = draft
-                sources.append(Source(tokens, self.slots.rule(len(copies), no_repeats=looped)))
-        found = {}
-        results = search_in_batches(self.networks, sources, self.settings)
-        for (n, draft), source, hypotheses in zip(drafts.items(), sources, results, strict=True):
-            out_of_room = len(source.tokens) + hypotheses[0].length + 1 >= context
-            if hypotheses[0].complete or not out_of_room or len(draft.sentence.plain) == 1:
-                found[n] = self._candidates(draft, hypotheses)
-        return found
-
-    def _candidates(self, draft: Draft, hypotheses: list[Hypothesis]) -> list[_Candidate]:
-        """Return the best distinct texts, from the first without a fault if there is one."""
-        sound: dict[str, _Candidate] = {}
-        faulty: dict[str, _Candidate] = {}
-        for hypothesis in hypotheses:
-            candidate = self._candidate(draft, hypothesis)
-            kept = faulty if candidate.translation.doubts and not sound and not self.raw else sound
-            kept.setdefault(candidate.translation.text, candidate)
-            if len(sound) == self.settings.n:
-                break
-        return list((sound or faulty).values())[: self.settings.n]
-
-    def _candidate(self, draft: Draft, hypothesis: Hypothesis) -> _Candidate:
-        tokens, log_p, length, complete = hypothesis
-        sentence = draft.sentence
-        text = written = self.tokenizer.decode(tokens, draft.source(), sentence.target)
-        faults, names = [] if complete else [doubts.UNFINISHED], 0
-        if not self.raw:
-            written = draft.tidy(written)
-            text = draft.restore(written)
-            for copy in missing_copies(sentence.copies, text):
-                if copy.kind == "name":
-                    names += 1
-                elif copy not in draft.slots.values():
-                    faults.append(doubts.missing(copy.kind, copy.text))
-            if has_loop(draft.source(), written):
-                faults.append(doubts.LOOP)
-            if doubts.is_short(draft.source(), written):
-                faults.append(doubts.SHORT)
-        rating = score(log_p, length, self.settings.length_penalty)
-        translation = Translation(text, rating, log_p, length, complete, tuple(faults))
-        return _Candidate(draft, written, translation, names)
-
-    def _is_worth_retrying(self, best: _Candidate) -> bool:
-        faults = set(best.translation.doubts) - {doubts.SHORT, doubts.UNFINISHED}
-        return bool(faults or best.missing_names)
-
-    def _finish(self, found: list[list[_Candidate]]) -> list[list[Translation]]:
-        """Put the marks back, and add the doubt that no other attempt would mend."""
-        jobs = [
-            (candidate.draft, candidate.written)
-            for candidates in found
-            for candidate in candidates
-            if candidate.draft.sentence.marked != candidate.draft.sentence.plain
-        ]
-        tag = self.tokenizer.tag(self.languages[1])
-        marked = iter(place_marks(self.networks, self.tokenizer, tag, jobs))
-
-        def finish(candidate: _Candidate) -> Translation:
-            draft, _, result, _ = candidate
-            if draft.sentence.marked != draft.sentence.plain:
-                result = result._replace(text=draft.restore(next(marked)))
-            is_unlikely = result.log_probability < doubts.MIN_LOG_PROBABILITY * result.tokens
-            if is_unlikely and not self.settings.temperature:
-                result = result._replace(doubts=(*result.doubts, doubts.UNLIKELY))
-            return result
-
-        return [list(map(finish, candidates)) for candidates in found]
-
-    def _cuts(self, sentence: Sentence, translations: list[Translation]) -> list[int]:
-        """Return where to cut a sentence for another attempt, if it needs one."""
-        if translations and self.raw:
-            return []
-        words = hide(sentence.plain, sentence.copies)
-        if translations:
-            best = translations[0]
-            has_fault = bool(set(best.doubts) - {doubts.UNLIKELY})
-            if has_fault or doubts.is_short(sentence.plain, best.text, SUSPICIOUS_SHARE):
-                ends = possible_ends(words)
-                if ends or not has_fault or len(words.split()) < MIN_WORDS_TO_HALVE:
-                    return ends
-            else:
-                return []
-        middle = halving_point(words)
-        for copy in sentence.copies:
-            if words[middle] == HIDDEN and copy.start < middle < copy.end:
-                return [copy.start or copy.end]
-        return [middle]
-
-    def _join(self, pieces: Iterable[list[Translation]]) -> list[Translation]:
-        """Return the best ways to choose one translation of each piece."""
-        # A choice is its totals and a linked list of what was chosen, so no text is copied twice.
-        choices: list[tuple[float, int, tuple]] = [(0.0, 0, ())]
-        penalty = self.settings.length_penalty
-        for options in pieces:
-            choices = [
-                (log_p + option.log_probability, tokens + option.tokens, (option, chosen))
-                for log_p, tokens, chosen in choices
-                for option in options
-            ]
-            if len(options) > 1:
-                choices = heapq.nlargest(
-                    self.settings.n, choices, key=lambda choice: score(*choice[:2], penalty)
-                )
-        results = []
-        for log_p, tokens, chosen in choices:
-            parts: list[Translation] = []
-            while chosen:
-                part, chosen = chosen
-                parts.append(part)
-            parts.reverse()
-            text, complete = "".join(p.text for p in parts), all(p.complete for p in parts)
-            reasons = tuple(dict.fromkeys(reason for part in parts for reason in part.doubts))
-            rating = score(log_p, tokens, penalty)
-            results.append(Translation(text, rating, log_p, tokens, complete, reasons))
-        return results
+            return None
+        terms = [copy for copy in sentence.copies if copy.kind == "term"]
+        if not terms:
+            is_prose = len(regex.findall(r"(?<!\S)\p{L}+", sentence.plain)) > 2
+            return Translation(sentence.given, doubts=(doubts.COPIED,) if is_prose else ())
+        term = sentence.plain[terms[0].start : terms[0].end]
+        if len(terms) > 1 or terms[0].ending or term not in sentence.given:
+            return None
+        text = terms[0].as_written(sentence.style, opens=term[0].isupper())
+        return Translation(sentence.given.replace(term, text, 1))
 
 
-def _copied(text: str) -> Translation:
-    return Translation(text, 0.0, 0.0, 0, True)
+def _halving_point(sentence: Sentence) -> int:
+    """Return where to cut a sentence in two, if possible not within a copy."""
+    middle = halving_point(hide(sentence.plain, sentence.copies))
+    for copy in sentence.copies:
+        if copy.start < middle < copy.end and copy.end - copy.start < len(sentence.plain):
+            return copy.start or copy.end
+    return middle
 
 
-def _weight(faults: Sequence[str]) -> int:
-    """Say how bad some faults are. To lose a number or a term is worse than to be clumsy."""
-    light = {doubts.UNLIKELY: 0, doubts.SHORT: 2, doubts.LOOP: 1, doubts.UNFINISHED: 1}
-    return sum(light.get(fault, 5) for fault in faults)
-
-
-def _is_better(second: _Candidate, first: _Candidate) -> bool:
-    new, old = second.translation, first.translation
-    if _weight(new.doubts) != _weight(old.doubts) or not first.missing_names:
-        return _weight(new.doubts) <= _weight(old.doubts)
-    return new.log_probability > old.log_probability + KNOWN_NAME_COST * first.missing_names
+def _cuts_to_try(sentence: Sentence, best: Translation) -> list[int]:
+    has_fault = doubts.weight(best.doubts) > 0
+    if not has_fault and not doubts.is_short(sentence.plain, best.text, SUSPICIOUS_SHARE):
+        return []
+    words = hide(sentence.plain, sentence.copies)
+    ends = possible_ends(words, min_words=1 if doubts.SHORT in best.doubts else MIN_PIECE_WORDS)
+    if has_fault and not ends and len(words.split()) >= 2 * MIN_PIECE_WORDS:
+        return [_halving_point(sentence)]
+    return ends
 
 
 def _pieces_are_better(pieces: Translation, whole: Translation) -> bool:
-    if _weight(pieces.doubts) != _weight(whole.doubts):
-        return _weight(pieces.doubts) < _weight(whole.doubts)
+    if doubts.weight(pieces.doubts) != doubts.weight(whole.doubts):
+        return doubts.weight(pieces.doubts) < doubts.weight(whole.doubts)
     return doubts.length(pieces.text) > LONGER_BY * doubts.length(whole.text) + doubts.SHORT_SLACK

@@ -1,52 +1,60 @@
 """One sentence on its way to a model, and the model's words on their way back."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import regex
 
 from bgnmt.text.casing import Casing, Style, apply_style
 from bgnmt.text.cleaning import without_speaker_note
+from bgnmt.text.english import english_article, english_ordinal_ending, english_plural
 from bgnmt.text.languages import base_code
-from bgnmt.translating.copies import Copy, english_plural, find_items, find_names
+from bgnmt.text.numbers import NUMBER, number_value
+from bgnmt.translating.copies import HIDDEN, Copy, find_items, find_names, hide
 from bgnmt.translating.glossary import Glossary
-from bgnmt.translating.passages import POINTS, without_marks
+from bgnmt.translating.passages import ANY_MARK, POINTS, without_marks
 
-HIDDEN = "\0"  # covers each character of a copy. Normalised text never holds it
+LONGEST_ENDING = 3  # letters. More after a slot are a word of their own
 FRAGMENT_WORDS = 5  # lower-case text that is longer is a careless sentence, not a fragment
 
 _POINT_BETWEEN_WORDS = re.compile(rf"(?<=[^ {POINTS}])([{POINTS}]+)(?=\w)")
 _FINAL_STOP = regex.compile(r"(?<!\.|\b\w\.\w|\betc)[.。]$")
-_FINAL_MARKS = regex.compile(r"[\p{Sentence_Terminal},;:…]*$", regex.REVERSE)
-_ORDINAL_ENDINGS = {"1": "st", "2": "nd", "3": "rd"}
+_ENDS_IN_STOP = regex.compile(r"""[\p{Sentence_Terminal}…]["'”“»)]*$""", regex.REVERSE)
 
 
 @dataclass(frozen=True)
 class Sentence:
     """A sentence with its usual capitals, and with what its translation must copy."""
 
-    marked: str  # as it was given, with marks
-    plain: str  # the same without marks
+    given: str  # with marks
+    marked: str  # the same, with a space after each point that stood between two words
+    plain: str  # that without marks
     cased: str  # as long as `plain`
     style: Style
     copies: list[Copy]  # in order, and not overlapping
     target: str  # the language to translate into
 
+    @property
+    def has_marks(self) -> bool:
+        """Whether there is markup to put back."""
+        return self.marked != self.plain
+
     @classmethod
-    def raw(cls, marked: str, target: str) -> "Sentence":
-        """Return a sentence that the model is to see as it is."""
+    def raw(cls, given: str, target: str) -> "Sentence":
+        """Return a sentence that the model is to see as it is, but for a document's items."""
+        marked = _POINT_BETWEEN_WORDS.sub(r"\1 ", given)
         plain = without_marks(marked)
-        return cls(marked, plain, plain, "plain", [], target)
+        items = [Copy(*mark.span(), mark[0], "literal") for mark in ANY_MARK.finditer(plain)]
+        return cls(given, marked, plain, plain, "plain", items, target)
 
     @classmethod
     def parse(
-        cls, marked: str, source: str, target: str, casing: Casing, glossary: Glossary | None
+        cls, given: str, source: str, target: str, casing: Casing, glossary: Glossary | None
     ) -> "Sentence":
         """Find the copies and the style of a sentence in the language `source`."""
-        marked = _POINT_BETWEEN_WORDS.sub(r"\1 ", marked)
+        marked = _POINT_BETWEEN_WORDS.sub(r"\1 ", given)
         plain = without_marks(marked)
-        copies = list(find_items(plain, source, target))
+        copies = find_items(plain, source, target, casing)
         style = casing.style(hide(plain, copies))
         if glossary:
             literals = [copy for copy in copies if copy.kind == "literal"]
@@ -56,16 +64,7 @@ class Sentence:
         words = casing.restore(hide(plain, copies), style)
         copies += find_names(words, source, target, casing)
         cased = re.sub(f"{HIDDEN}+", lambda run: plain[run.start() : run.end()], words)
-        return cls(marked, plain, cased, style, sorted(copies), target)
-
-
-def hide(text: str, copies: Sequence[Copy]) -> str:
-    """Return the text with each character of the copies covered."""
-    pieces, position = [], 0
-    for copy in sorted(copies):
-        pieces += [text[position : copy.start], HIDDEN * (copy.end - copy.start)]
-        position = copy.end
-    return "".join(pieces) + text[position:]
+        return cls(given, marked, plain, cased, style, sorted(copies), target)
 
 
 @dataclass(frozen=True)
@@ -89,56 +88,67 @@ class Draft:
                 position = max(position, copy.end)
         return "".join(pieces) + text[position:]
 
+    def with_each_slot_once(self, written: str) -> str:
+        """Move a slot for which search found no place before the full stop, where it ends up.
+
+        Byte pieces can spell a slot or a mark past search's rules, and a word-level model has none.
+        """
+        written = ANY_MARK.sub("", written)
+        if not self.slots:
+            return written
+        for symbol in self.slots:
+            before, _, after = written.partition(symbol)
+            written = before + symbol + after.replace(symbol, "")
+        symbols = "|".join(self.slots)
+        if late := re.search(rf"([.!?]+)((?: ?(?:{symbols}))+)[.!?]*$", written):
+            return " ".join([written[: late.start()], *re.findall(symbols, late[2])]) + late[1]
+        return written
+
     def tidy(self, written: str) -> str:
-        """Give the model's text each slot once, before the end, and the source's kind of end."""
+        """Drop an invented speaker's note, and end as the source does, if that is with no stop."""
         source = self.sentence.plain.rstrip()
-        written = without_speaker_note(source, written)
-        if self.slots:
-            written = self._with_every_slot(written)
+        without_note = without_speaker_note(source, written)
+        if all(symbol in without_note for symbol in self.slots):
+            written = without_note
         if source[-1:] in (",", ";", ":"):
             return _FINAL_STOP.sub(source[-1], written)
         is_fragment = not source.islower() or len(source.split()) <= FRAGMENT_WORDS
-        if is_fragment and not _FINAL_MARKS.search(source.rstrip("\"'”“»)"))[0]:  # type: ignore[index]
+        if is_fragment and not _ENDS_IN_STOP.search(source):
             return _FINAL_STOP.sub("", written)
         return written
 
     def restore(self, written: str) -> str:
         """Put the source's style and the copies into the model's text."""
         written = apply_style(written, self.sentence.style)
+        for points in set(_POINT_BETWEEN_WORDS.findall(self.sentence.given)):
+            written = written.replace(f"{points[-1]} ", points[-1])
+        unslotted = [copy for copy in self.sentence.copies if copy not in self.slots.values()]
+        if spellings := {number_value(c.text): c.text for c in unslotted if c.kind == "number"}:
+            written = re.sub(NUMBER, lambda n: spellings.get(number_value(n[0]), n[0]), written)
         if not self.slots:
             return written
         symbol = "|".join(self.slots)
         written = re.sub(rf"({symbol})(?={symbol})", r"\1 ", written)
-        pattern = rf"(?:\b(?P<article>[Aa][nN]?) )?(?P<symbol>{symbol})(?P<ending>[^\W\d_]*)"
+        ending = rf"(?:(?!{symbol})[^\W\d_])*"
+        pattern = rf"(?:\b(?P<article>[Aa][nN]?) )?(?P<symbol>{symbol})(?P<ending>{ending})"
         return re.sub(pattern, self._fill, written)
 
-    def _with_every_slot(self, written: str) -> str:
-        """Search puts a slot for which it found no place after the full stop. Move it before."""
-        written += "".join(symbol for symbol in self.slots if symbol not in written)
-        symbol = "|".join(self.slots)
-        late = re.search(rf"([.!?]+)((?: ?(?:{symbol}))+)[.!?]*$", written)
-        if not late:
-            return written
-        return " ".join([written[: late.start()], *re.findall(symbol, late[2])]) + late[1]
-
     def _fill(self, match: re.Match[str]) -> str:
+        """Write a copy in its slot, and fit the article and the ending around it to it."""
         copy, article, ending = self.slots[match["symbol"]], match["article"], match["ending"]
-        text, is_english = copy.text, base_code(self.sentence.target) == "en"
+        style, is_english = self.sentence.style, base_code(self.sentence.target) == "en"
         if copy.kind == "number":
             if is_english and ending.lower() in ("st", "nd", "rd", "th"):
-                ending = "th" if text[-2:-1] == "1" else _ORDINAL_ENDINGS.get(text[-1], "th")
-        elif len(ending) <= 3 and not re.match(r"\w", self.sentence.plain[copy.end : copy.end + 1]):
+                ending = english_ordinal_ending(copy.text)
+        elif len(ending) > LONGEST_ENDING:
+            ending = " " + ending if ending.isascii() else ending
+        elif not self.sentence.plain[copy.end : copy.end + 1].isalnum():
             is_plural = copy.ending in ("и", "ите") and (ending.lower() == "s" or not self.endings)
             if is_english and is_plural:
-                text = english_plural(text)
+                copy = copy._replace(text=english_plural(copy.text))
             ending = ""  # the model could not know which ending fits a word that it did not see
-        elif ending.isascii() and len(ending) > 3:
-            ending = " " + ending
-        if copy.kind in ("term", "name"):
-            text = apply_style(text, self.sentence.style)
-            if not article and not re.search(r"\w", match.string[: match.start()]):
-                text = text[0].upper() + text[1:] if text.split()[0].islower() else text
-            if article and is_english:
-                takes_an = re.match(r"(?i)(?!uni|us[eu]|eu|one\b)[aeiou]|hour", text)
-                article = apply_style(article[0] + "n" * bool(takes_an), self.sentence.style)
+        before = match.string[: match.start("symbol")]
+        text = copy.as_written(style, opens=not re.search(r"\w", before))
+        if article and is_english and copy.kind in ("term", "name"):
+            article = apply_style(article[0] + english_article(text)[1:], style)
         return f"{article} {text}{ending}" if article else text + ending

@@ -1,7 +1,8 @@
 """`Translator`: text in, text out.
 
 A line or a passage is laid out as sentences (`layout`). Each is given slots and its usual capitals
-(`sentence`) and searched for (`pipeline`). The same steps then lead back.
+(`sentence`), and searched for (`attempts`), if need be in pieces (`pipeline`). The same steps then
+lead back, and `alignment` puts inline markup on the right words.
 """
 
 import os
@@ -22,18 +23,20 @@ from bgnmt.model.folder import ModelFolder
 from bgnmt.model.transformer import Transformer
 from bgnmt.recipe import Recipe
 from bgnmt.text.casing import Casing
-from bgnmt.text.cleaning import fingerprint, normalize
+from bgnmt.text.cleaning import normalize
 from bgnmt.text.languages import base_code
 from bgnmt.text.reading import MAX_LINE_BYTES, TextFile
 from bgnmt.text.scripts import check_sides, learned_alphabet
 from bgnmt.text.sentences import sentence_ends
 from bgnmt.text.tokenizers import SPECIALS, Tokenizer
+from bgnmt.translating.attempts import Attempts
 from bgnmt.translating.copies import Slots
 from bgnmt.translating.doubts import log_doubts
 from bgnmt.translating.glossary import Glossary
 from bgnmt.translating.layout import Layout
 from bgnmt.translating.passages import MarkTable, Part, TranslatedPassage
-from bgnmt.translating.pipeline import Pipeline, Translation
+from bgnmt.translating.pipeline import Pipeline
+from bgnmt.translating.translation import Translation
 
 Terms = Glossary | Mapping[str, str] | str | os.PathLike[str] | TextFile
 
@@ -164,33 +167,35 @@ class Translator:
     ) -> list[tuple[list[Translation], MarkTable]]:
         """Return each input's translations, and the table of the marks in them."""
         settings = self._search_settings(n, options)
-        source, target = self.direction(options.get("to"))
+        _, target = self.direction(options.get("to"))
         terms, raw = options.get("glossary"), bool(options.get("raw"))
         if raw and terms is not None:
             raise UserError("A raw translation uses no glossary. Give one or the other.")
-        find_ends = partial(sentence_ends, language=source, casing=Casing(self.tokenizer))
-        layout = Layout(source, target, find_ends)
+        glossary = None if terms is None else self.glossary(terms, target)
+        attempts = Attempts(self._networks, self.tokenizer, self._slots, target, settings, raw)
+
         tables = [MarkTable() for _ in inputs]
-        passages = [lay_out(layout, *pair) for pair in zip(inputs, tables, strict=True)]
-        pipeline = partial(
-            Pipeline,
-            self._networks,
-            self.tokenizer,
-            self._slots,
-            layout,
-            (source, target),
-            self._alphabets[source],
-            glossary=None if terms is None else self.glossary(terms, target),
-            raw=raw,
-        )
-        if settings.temperature is None:
-            results = pipeline(settings).translate(passages)
-        else:
-            seeds = (fingerprint(f"{settings.seed} {draw}") for draw in range(settings.n))
-            draws = (settings.model_copy(update={"n": 1, "seed": seed}) for seed in seeds)
-            samples = [pipeline(draw).translate(passages) for draw in draws]
-            results = [[sample for (sample,) in line] for line in zip(*samples, strict=True)]
-        return list(zip(results, tables, strict=True))
+        results: dict[int, list[Translation]] = {}
+        for source, numbers in self._by_source_language(inputs, target).items():
+            find_ends = partial(sentence_ends, language=source, casing=Casing(self.tokenizer))
+            layout = Layout(source, target, find_ends)
+            pipeline = Pipeline(attempts, layout, source, self._alphabets[source], glossary)
+            passages = [lay_out(layout, inputs[number], tables[number]) for number in numbers]
+            run = pipeline.sample if settings.temperature else pipeline.translate
+            results.update(zip(numbers, run(passages), strict=True))
+        return [(results[number], table) for number, table in enumerate(tables)]
+
+    def _by_source_language(self, inputs: list[Any], target: str) -> dict[str, list[int]]:
+        """Group the inputs by which source language's alphabet most of their letters are in."""
+        sources = [source for source, into in self.directions if into == target]
+        if len(sources) == 1:
+            return {sources[0]: list(range(len(inputs)))}
+        groups: dict[str, list[int]] = {}
+        for number, parts in enumerate(inputs):
+            text = "".join(part for part in parts if isinstance(part, str))
+            counts = [len(a.findall(text)) if (a := self._alphabets[s]) else 0 for s in sources]
+            groups.setdefault(sources[counts.index(max(counts))], []).append(number)
+        return groups
 
     def _search_settings(self, n: int, options: Options) -> SearchSettings:
         given = {name: value for name, value in options.items() if value is not None}
@@ -200,7 +205,7 @@ class Translator:
                 raise UserError("Sampling uses no beam. Give a temperature or a beam, not both.")
             given = {"temperature": 1.0, **given, "beam": 1}
         try:
-            settings = SearchSettings(n=n, **self.recipe.decode.model_dump() | given)
+            settings = SearchSettings.model_validate({**dict(self.recipe.decode), **given, "n": n})
         except ValidationError as error:
             problem = error.errors()[0]
             raise UserError(

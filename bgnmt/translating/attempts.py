@@ -1,0 +1,153 @@
+"""Having a model translate whole sentences, and trying again where a translation has a fault.
+
+At the first attempt, only what the model cannot write becomes a slot. If a number, a term or a name
+is then missing, all of them become slots. If the text loops, search may no longer repeat itself.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bgnmt.decoding.batches import SearchSettings, Source, search_in_batches
+from bgnmt.decoding.decoder import Network
+from bgnmt.decoding.search import Hypothesis, score
+from bgnmt.text.casing import WORD, Casing
+from bgnmt.text.loops import has_loop
+from bgnmt.text.tokenizers import BOS, Tokenizer
+from bgnmt.translating import doubts
+from bgnmt.translating.alignment import place_marks
+from bgnmt.translating.copies import Slots, missing_copies
+from bgnmt.translating.sentence import Draft, Sentence
+from bgnmt.translating.translation import Translation
+
+# The model knows a name if spelling it costs no more log-probability than this, beside a slot.
+KNOWN_NAME_COST = 1.0
+MAX_CHARACTERS_PER_TOKEN = 32
+
+
+class _Candidate(NamedTuple):
+    draft: Draft
+    written: str  # the model's text, with slots
+    translation: Translation
+    missing_names: int
+
+
+@dataclass
+class Attempts:
+    """A model with the settings of one request. With `raw`, it makes one attempt and no checks."""
+
+    networks: Sequence[Network]
+    tokenizer: Tokenizer
+    slots: Slots
+    target: str
+    settings: SearchSettings
+    raw: bool
+
+    def translate(self, sentences: dict[int, Sentence]) -> dict[int, list[Translation]]:
+        """Return the best translations of each sentence that fits the context and the slots."""
+        found = self._attempt(sentences, earlier={})
+        again = {n: sentences[n] for n, (best, *_) in found.items() if _is_worth_retrying(best)}
+        for n, candidates in self._attempt(again, earlier=found).items():
+            if _is_better(candidates[0], found[n][0]):
+                found[n] = candidates
+
+        with_marks = [c for each in found.values() for c in each if c.draft.sentence.has_marks]
+        jobs = [(candidate.draft, candidate.written) for candidate in with_marks]
+        tag = self.tokenizer.tag(self.target)
+        marked = iter(place_marks(self.networks, self.tokenizer, tag, jobs))
+
+        def finish(candidate: _Candidate) -> Translation:
+            draft, _, result, _ = candidate
+            if draft.sentence.has_marks:
+                result = result._replace(text=draft.restore(next(marked)))
+            is_unlikely = result.log_probability < doubts.MIN_LOG_PROBABILITY * result.tokens
+            if is_unlikely and not self.settings.temperature:
+                result = result._replace(doubts=(*result.doubts, doubts.UNLIKELY))
+            return result
+
+        return {n: list(map(finish, candidates)) for n, candidates in found.items()}
+
+    def _attempt(
+        self, sentences: dict[int, Sentence], earlier: dict[int, list[_Candidate]]
+    ) -> dict[int, list[_Candidate]]:
+        context = min(network.model.context for network in self.networks)
+        opening = [BOS, *self.tokenizer.tag(self.target)]
+        drafts, sources = {}, []
+        for n, sentence in sentences.items():
+            faults = earlier[n][0].translation.doubts if n in earlier else ()
+            everything = n in earlier and _has_lost_copies(earlier[n][0])
+            copies = self.slots.choose(sentence.copies, everything)
+            if len(copies) > len(self.slots.symbols):
+                continue
+            slots = dict(zip(self.slots.symbols, copies, strict=False))
+            draft = Draft(sentence, slots, endings=self.slots.trained)
+            text = draft.source()[: MAX_CHARACTERS_PER_TOKEN * context]
+            tokens = opening + self.tokenizer.encode(text)
+            if 2 * len(tokens) <= context or len(sentence.plain) == 1:
+                drafts[n] = draft
+                sources.append(Source(tokens, self.slots.rule(len(slots), doubts.LOOP in faults)))
+
+        found = {}
+        results = search_in_batches(self.networks, sources, self.settings)
+        for (n, draft), source, hypotheses in zip(drafts.items(), sources, results, strict=True):
+            out_of_room = len(source.tokens) + hypotheses[0].length + 1 >= context
+            if hypotheses[0].complete or not out_of_room or len(draft.sentence.plain) == 1:
+                found[n] = self._best_candidates(draft, hypotheses)
+        return found
+
+    def _best_candidates(self, draft: Draft, hypotheses: list[Hypothesis]) -> list[_Candidate]:
+        """Return the best distinct texts, from the first without a fault if there is one."""
+        sound: dict[str, _Candidate] = {}
+        faulty: dict[str, _Candidate] = {}
+        for hypothesis in hypotheses:
+            candidate = self._candidate(draft, hypothesis)
+            kept = faulty if candidate.translation.doubts and not sound else sound
+            kept.setdefault(candidate.translation.text, candidate)
+            if len(sound) == self.settings.n:
+                break
+        return list((sound or faulty).values())[: self.settings.n]
+
+    def _candidate(self, draft: Draft, hypothesis: Hypothesis) -> _Candidate:
+        tokens, log_p, length, complete = hypothesis
+        source = draft.source()
+        written = draft.with_each_slot_once(self.tokenizer.decode(tokens, source, self.target))
+        written = written if self.raw else draft.tidy(written)
+        text = draft.restore(written)
+
+        faults, missing_names = [] if complete else [doubts.UNFINISHED], 0
+        if not self.raw:
+            for copy in missing_copies(draft.sentence.copies, text, Casing(self.tokenizer)):
+                if copy in draft.slots.values():
+                    continue
+                if copy.kind == "name":
+                    missing_names += 1
+                else:
+                    faults.append(doubts.missing(copy.kind, copy.text))
+            if has_loop(source, written):
+                faults.append(doubts.LOOP)
+            if doubts.is_short(source, written):
+                faults.append(doubts.SHORT)
+        rating = score(log_p, length, self.settings.length_penalty)
+        translation = Translation(text, rating, log_p, length, complete, tuple(faults))
+        return _Candidate(draft, written, translation, missing_names)
+
+
+def _has_lost_copies(candidate: _Candidate) -> bool:
+    return bool(candidate.missing_names or set(candidate.translation.doubts) - set(doubts.WEIGHTS))
+
+
+def _is_worth_retrying(candidate: _Candidate) -> bool:
+    return _has_lost_copies(candidate) or doubts.LOOP in candidate.translation.doubts
+
+
+def _is_better(second: _Candidate, first: _Candidate) -> bool:
+    new, old = second.translation, first.translation
+    if doubts.weight(new.doubts) != doubts.weight(old.doubts) or not first.missing_names:
+        return doubts.weight(new.doubts) <= doubts.weight(old.doubts)
+    has_dropped_name = _capitalised_words(old.text) < _capitalised_words(new.text)
+    spelling_cost = new.log_probability - old.log_probability
+    return has_dropped_name or spelling_cost > KNOWN_NAME_COST * first.missing_names
+
+
+def _capitalised_words(text: str) -> int:
+    return sum(word[0].isupper() for word in WORD.findall(text))
