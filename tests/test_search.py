@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from bgnmt.data.batch import make_batch
 from bgnmt.data.packing import join_pair
+from bgnmt.decoding.constraints import Rule
 from bgnmt.decoding.decoder import Network
 from bgnmt.decoding.scoring import score_pairs
 from bgnmt.decoding.search import Sampling, length_limit, search
@@ -84,3 +87,41 @@ def test_samples_follow_the_models_distribution():
     expected[[PAD, BOS, SEP, TAG, EOS]] = 0
     firsts = np.bincount([best.tokens[0] for (best,) in found], minlength=VOCAB)
     assert firsts / count == pytest.approx(expected / expected.sum(), abs=0.035)
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(3, None), (None, 0.5), (4, 0.6)])
+def test_top_k_and_top_p_keep_the_likeliest_tokens(top_k, top_p):
+    model, count = frozen("prefix"), 300
+    draws = torch.rand(count, 64, generator=torch.Generator().manual_seed(0))
+    found = search([Network(model)], [[BOS, 6]] * count, 1, 1.0, Sampling(draws, 1.0, top_k, top_p))
+    probabilities = np.exp(next_log_p(model, [6], []))
+    probabilities[[PAD, BOS, SEP, TAG, EOS]] = 0
+    likeliest = np.argsort(-probabilities)[:top_k]
+    held = probabilities[likeliest].cumsum() / probabilities[likeliest].sum()
+    expected = likeliest[: np.searchsorted(held, top_p) + 1] if top_p else likeliest
+    assert {best.tokens[0] for (best,) in found} == set(expected)
+
+
+@settings(max_examples=10)
+@given(SOURCES, st.sampled_from([1, 3]), st.booleans())
+def test_rules_hold_for_every_hypothesis_whatever_the_batch(sources, beam, sampled):
+    networks, sources = [Network(frozen("prefix"))], [[BOS, *source] for source in sources]
+    rules = [Rule((6, 7), (8,), True), Rule(), Rule((9,), (6, 7)), Rule(no_repeats=True)]
+    rules = rules[: len(sources)]
+    draws = torch.rand(len(sources), 64, generator=torch.Generator().manual_seed(0))
+
+    def run(rows):
+        sampling = Sampling(draws[rows], 2.0) if sampled else None
+        found = search(networks, sources[rows], 1 if sampled else beam, 1.0, sampling, rules[rows])
+        return [[hypothesis.tokens for hypothesis in each] for each in found]
+
+    together = run(slice(None))
+    assert together == [run(slice(n, n + 1))[0] for n in range(len(sources))]
+    for rule, texts in zip(rules, together, strict=True):
+        for text in texts:
+            assert all(text.count(token) == 1 for token in rule.once)
+            assert not set(text) & set(rule.never)
+            triples = list(zip(text, text[1:], text[2:], strict=False))
+            if rule.no_repeats:
+                assert len(set(triples)) == len(triples)
+                assert all(a != b for a, b in pairwise(text))

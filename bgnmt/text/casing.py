@@ -37,11 +37,7 @@ class Casing:
         if sentence.isupper() and len(sentence) > 2:
             return "capitals"
         long_words = [word for word in WORD.findall(sentence)[1:] if len(word) > SHORT_WORD]
-        if (
-            long_words
-            and sentence.lstrip()[0].isupper()
-            and all(w[0].isupper() for w in long_words)
-        ):
+        if long_words and sentence.lstrip()[0].isupper() and all(map(str.istitle, long_words)):
             # Names have capitals anyway, so at least half of the words must usually have none.
             common = sum(self.pieces(w.lower()) < 3 and self.usual(w).islower() for w in long_words)
             if 2 * common >= len(long_words):

@@ -31,7 +31,7 @@ _LOOK_BACK = 300  # characters
 # These stand before a name or a number, and do not end a sentence.
 _LEADING = regex.compile(
     r"""ул|бул|пл|гр|обл|проф|доц|акад|инж|арх|адв|полк|подп|кап|зам|св|вж|вкл|напр|нар|чл|ал
-    |стр|тел|фиг|табл|бр|изд|т\.е|т\.нар|т\.к|ж\.к|вх|ап|ет|гл|ас|съотв|респ|изм|доп|г-н|г-жа|д-р
+    |стр|тел|фиг|табл|бр|изд|т\.е|т\.нар|т\.к|ж\.к|вх|ап|ет|гл|ас|съотв|респ|прибл|изм|доп|г-н|г-жа|д-р
     |mr|mrs|ms|dr|prof|rev|vs|cf|fig|vol|approx|e\.g|i\.e|nr|ca|bzw|vgl|z\.b|d\.h|mme|sra""",
     regex.VERBOSE,
 )
@@ -43,11 +43,9 @@ _MOSTLY_LEADING = regex.compile(
 )
 # These follow a date or an amount, and end a sentence about as often as any word.
 _UNIT = regex.compile(r"(?:\d[\d.-]*)?(?:гг?|год|в|ч|лв)|inc|ltd|jr|co|инк|ко", regex.IGNORECASE)
-# An abbreviation seldom ends in a vowel, or has two.
+# An abbreviation seldom ends in a vowel, has two of them, or has five letters.
 _VOWEL = "[аъеиоуяюaeiouy]"
-_WHOLE_WORD = regex.compile(
-    rf"[\w-]+{_VOWEL}|(?:[\w-]*?{_VOWEL}){{2}}[\w-]*|\p{{Lu}}[\p{{Lu}}\d-]+"
-)
+_WHOLE_WORD = regex.compile(rf".+{_VOWEL}|.*{_VOWEL}.*{_VOWEL}.*|.{{5,}}|\p{{Lu}}[\p{{Lu}}\d-]+")
 # These languages write "5. Mai" for the fifth of May.
 _ORDINAL_LANGUAGE = re.compile("bs|cs|da|de|et|fi|hr|hu|is|lv|nb|nn|no|pl|sk|sl|sr|tr")
 

@@ -56,7 +56,7 @@ def item_pattern(language: str) -> regex.Pattern[str]:
         # A lone "e" or "c" is a look-alike typed on the wrong keyboard, as is one inside a word.
         word = rf"(?![aceopxy]\b)\d{{0,4}}{letter}[{letter}\p{{M}}\d_]*+(?!\p{{LC}})[+\#]{{0,2}}"
         joint = r"(?:[-./'’&:=]|,?\ |\ &\ )"
-        foreign = rf"(?<![\p{{LC}}{letter}]){word}(?:{joint}{word}|[-.]\d++(?![-,:]))*"
+        foreign = rf"(?<![\p{{LC}}{letter}]){word}(?:{joint}{word}|[-.]\d++(?![-,:]\w))*"
     pattern = rf"(?P<literal>{_LITERAL})|(?P<foreign>{foreign})|(?P<number>{NUMBER})"
     return regex.compile(pattern, regex.VERBOSE | regex.VERSION1)
 

@@ -47,9 +47,12 @@ class Attempts:
         """Return the best translations of each sentence that fits the context and the slots."""
         found = self._attempt(sentences, earlier={})
         again = {n: sentences[n] for n, (best, *_) in found.items() if _is_worth_retrying(best)}
-        for n, candidates in self._attempt(again, earlier=found).items():
-            if _is_better(candidates[0], found[n][0]):
-                found[n] = candidates
+        second = self._attempt(again, earlier=found)
+        for n in again:
+            if n not in second:  # it does not fit after all
+                del found[n]
+            elif _is_better(second[n][0], found[n][0]):
+                found[n] = second[n]
 
         with_marks = [c for each in found.values() for c in each if c.draft.sentence.has_marks]
         jobs = [(candidate.draft, candidate.written) for candidate in with_marks]

@@ -11,7 +11,7 @@ from bgnmt.decoding.constraints import Rule
 from bgnmt.text.casing import WORD, Casing, Style, apply_style
 from bgnmt.text.english import english_plural
 from bgnmt.text.languages import base_code
-from bgnmt.text.numbers import find_numbers, number_value, respell_number
+from bgnmt.text.numbers import NUMBER, find_numbers, number_value, respell_number
 from bgnmt.text.scripts import romanize, script_of_language
 from bgnmt.text.slots import SLOTS, consonants, item_pattern, slot_tokens
 from bgnmt.text.tokenizers import Tokenizer, WordTokenizer
@@ -47,10 +47,10 @@ def find_items(sentence: str, source: str, target: str, casing: Casing) -> list[
     for match in item_pattern(source).finditer(sentence):
         if match["number"]:
             items.append(Copy(*match.span(), respell_number(match[0], source, target), "number"))
+        elif match["foreign"]:
+            items.append(Copy(*match.span(), match[0], "foreign"))
         else:
-            items.append(
-                Copy(*match.span(), match[0], "literal" if match["literal"] else "foreign")
-            )
+            items.append(Copy(*match.span(), match[0], "literal"))
     for symbol in _SYMBOL.finditer(hide(sentence, items)):
         if casing.pieces(symbol[0]) > 2:  # a space and one token, unless it is spelt in bytes
             items.append(Copy(*symbol.span(), symbol[0], "literal"))
@@ -70,6 +70,12 @@ def hide(text: str, copies: Sequence[Copy]) -> str:
         pieces += [text[position : copy.start], HIDDEN * (copy.end - copy.start)]
         position = copy.end
     return "".join(pieces) + text[position:]
+
+
+def with_numbers_respelled(text: str, copies: Sequence[Copy]) -> str:
+    """Write each number that has the value of a copy as that copy is spelt."""
+    spellings = {number_value(copy.text): copy.text for copy in copies if copy.kind == "number"}
+    return re.sub(NUMBER, lambda number: spellings.get(number_value(number[0]), number[0]), text)
 
 
 def find_names(sentence: str, source: str, target: str, casing: Casing) -> Iterator[Copy]:

@@ -8,10 +8,13 @@ from typing import NamedTuple, Self
 
 import regex
 
+from bgnmt.corpora.formats import read_pairs
+from bgnmt.corpora.tables import table_pairs, table_rows
 from bgnmt.errors import UserError
 from bgnmt.text.cleaning import normalize
 from bgnmt.text.languages import base_code
 from bgnmt.text.reading import TextFile
+from bgnmt.text.scripts import script_of_language, script_of_text
 
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}]|[\w--\p{Han}--\p{Hiragana}]+|[^\w\s-]", regex.V1)
 _MIN_STEM = 3
@@ -76,10 +79,8 @@ class Glossary:
             return cls(((term, text or "") for term, text in terms.items()), languages[0])
         if not isinstance(terms, str | os.PathLike | TextFile):
             raise UserError("A glossary is a file's path, or a dict of terms and translations.")
-        from bgnmt.corpora.formats import read_pairs
-
         file = terms if isinstance(terms, TextFile) else TextFile(Path(terms))
-        return cls(read_pairs([file], languages), languages[0])
+        return cls(_read_terms(file, languages), languages[0])
 
     def find(self, text: str) -> Iterator[Term]:
         """Yield the terms of a text from left to right. The longest and most exact one wins."""
@@ -129,6 +130,7 @@ class Glossary:
             (r"ръ(?=[^аеиоуъя]+$)", "ър"),  # връх, върхове
             (r"я(?=[^аеиоуъя]+$)", "е"),  # място, места
             (r"(?<=[аеиоуъя])ен$", "йн"),  # достоен, достойна
+            ("(?<=[ая][нр])ин$", ""),  # гражданин, граждани
             ("к$", "ц"),  # данък, данъци
             ("г$", "з"),
             ("х$", "с"),
@@ -145,3 +147,25 @@ class Glossary:
         if _BULGARIAN_PLURAL.search(changed[0]) and not _BULGARIAN_PLURAL.search(term[0]):
             return "ите" if is_definite else "и"
         return "та" if is_definite else ""
+
+
+def _read_terms(file: TextFile, languages: tuple[str, str]) -> list[tuple[str, str]]:
+    """Read a glossary as a corpus is read, except that a row may hold a term alone."""
+    if file.suffix in ("", ".txt", ".tsv", ".csv"):
+        rows = list(table_rows(file))
+        if rows and all(len(cells) == 1 and re.search("[,;=]", cells[0]) for _, cells in rows):
+            raise UserError(
+                f"{file} has one column. Put a tab between a term and its translation, or name a "
+                "file with commas or semicolons .csv."
+            )
+        padded = ((number, cells if cells[1:] else [*cells, ""]) for number, cells in rows)
+        pairs = list(table_pairs(str(file), padded, languages, None))
+    else:
+        pairs = list(read_pairs([file], languages))
+    found = [script_of_text([pair[side] for pair in pairs]) for side in (0, 1)]
+    if found[0] != found[1] and found[::-1] == list(map(script_of_language, languages)):
+        raise UserError(
+            f"The columns of {file} look swapped. Put the {languages[0]} terms first, or add a "
+            "header that names the languages."
+        )
+    return pairs

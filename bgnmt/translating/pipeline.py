@@ -14,7 +14,7 @@ from bgnmt.text.cleaning import fingerprint
 from bgnmt.text.sentences import halving_point, possible_ends
 from bgnmt.translating import doubts
 from bgnmt.translating.attempts import Attempts
-from bgnmt.translating.copies import hide
+from bgnmt.translating.copies import hide, with_numbers_respelled
 from bgnmt.translating.glossary import Glossary
 from bgnmt.translating.layout import Layout, Piece
 from bgnmt.translating.passages import cut
@@ -97,6 +97,8 @@ class Pipeline:
         if self.alphabet.search(rest) if self.alphabet else regex.search(r"\p{L}|\d \d", rest):
             return None
         terms = [copy for copy in sentence.copies if copy.kind == "term"]
+        if not any(map(str.isalpha, sentence.plain)):
+            return Translation(with_numbers_respelled(sentence.given, sentence.copies))
         if not terms:
             is_prose = len(regex.findall(r"(?<!\S)\p{L}+", sentence.plain)) > 2
             return Translation(sentence.given, doubts=(doubts.COPIED,) if is_prose else ())

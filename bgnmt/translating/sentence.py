@@ -9,8 +9,14 @@ from bgnmt.text.casing import Casing, Style, apply_style
 from bgnmt.text.cleaning import without_speaker_note
 from bgnmt.text.english import english_article, english_ordinal_ending, english_plural
 from bgnmt.text.languages import base_code
-from bgnmt.text.numbers import NUMBER, number_value
-from bgnmt.translating.copies import HIDDEN, Copy, find_items, find_names, hide
+from bgnmt.translating.copies import (
+    HIDDEN,
+    Copy,
+    find_items,
+    find_names,
+    hide,
+    with_numbers_respelled,
+)
 from bgnmt.translating.glossary import Glossary
 from bgnmt.translating.passages import ANY_MARK, POINTS, without_marks
 
@@ -111,7 +117,8 @@ class Draft:
         if all(symbol in without_note for symbol in self.slots):
             written = without_note
         if source[-1:] in (",", ";", ":"):
-            return _FINAL_STOP.sub(source[-1], written)
+            written = _FINAL_STOP.sub("", written)
+            return written if written[-1:] in ",;:，；：" else written + source[-1]
         is_fragment = not source.islower() or len(source.split()) <= FRAGMENT_WORDS
         if is_fragment and not _ENDS_IN_STOP.search(source):
             return _FINAL_STOP.sub("", written)
@@ -123,8 +130,7 @@ class Draft:
         for points in set(_POINT_BETWEEN_WORDS.findall(self.sentence.given)):
             written = written.replace(f"{points[-1]} ", points[-1])
         unslotted = [copy for copy in self.sentence.copies if copy not in self.slots.values()]
-        if spellings := {number_value(c.text): c.text for c in unslotted if c.kind == "number"}:
-            written = re.sub(NUMBER, lambda n: spellings.get(number_value(n[0]), n[0]), written)
+        written = with_numbers_respelled(written, unslotted)
         if not self.slots:
             return written
         symbol = "|".join(self.slots)
