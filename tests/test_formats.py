@@ -149,6 +149,11 @@ def test_the_markup_inside_a_tmx_segment_is_left_out():
     assert read("a.tmx", as_tmx([(marked, "Yes,\nit is.")])) == PAIRS[:1]
 
 
+def test_a_line_break_in_a_workbook_is_white_space():
+    ((source, _),) = read("a.xlsx", as_workbook([("Два_x000D_\nреда.", "Two lines.")]))
+    assert source.split() == ["Два", "реда."]
+
+
 def test_a_quotation_is_told_from_a_spreadsheets_quotes():
     quoted = '"Да, така е."\t"Yes, it is."\n'
     assert read("excel.tsv", quoted + "Не.\tNo.\n")[0] == ("Да, така е.", "Yes, it is.")

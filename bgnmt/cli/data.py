@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 class PairsOption(click.Option):
     """An option that takes two files that align, or one that holds both languages."""
 
-    def __init__(self, *names: Any, **more: Any) -> None:
-        super().__init__(*names, nargs=2, type=PATH, metavar="SRC TGT | FILE", **more)
+    def __init__(self, flags: Sequence[str], **more: Any) -> None:
+        super().__init__(flags, nargs=2, type=PATH, metavar="SRC TGT | FILE", **more)
 
 
 class TextCommand(Command):

@@ -102,7 +102,10 @@ def _read_parquet(file: TextFile, languages: Pair, columns: Pair | None) -> Iter
         import pyarrow.parquet
     except ImportError:
         raise UserError(f"Reading {file} needs pyarrow: pip install 'bgnmt[parquet]'.") from None
-    with file.open_bytes() as binary, _refusing(file, "Parquet", pyarrow.ArrowException):
+    with (
+        file.open_bytes() as binary,
+        _refusing(file, "Parquet", pyarrow.ArrowException, ValueError),
+    ):
         table = pyarrow.parquet.ParquetFile(binary, buffer_size=2**20, pre_buffer=False)
         records = chain.from_iterable(batch.to_pylist() for batch in table.iter_batches(1000))
         yield from _record_pairs(file, enumerate(records, start=1), languages, columns)
@@ -165,7 +168,8 @@ def _read_workbook(file: TextFile, languages: Pair, columns: Pair | None) -> Ite
         sheet.reset_dimensions()  # some programs state too few rows
         width = 2
         for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-            cells, width = [_cell_text(value) for value in values], max(width, len(values))
+            cells = [_cell_text(value).replace("_x000D_", " ") for value in values]  # Excel's CR
+            width = max(width, len(cells))
             if any(map(str.strip, cells)):
                 yield number, cells + [""] * (width - len(cells))
 
@@ -177,7 +181,8 @@ def _read_workbook(file: TextFile, languages: Pair, columns: Pair | None) -> Ite
             for _, cells in islice(rows(sheet), HEADER_ROWS)
         )
 
-    with file.open_bytes() as binary, _refusing(file, "Excel", KeyError, SyntaxError, ValueError):
+    faults = (LookupError, SyntaxError, TypeError, ValueError)
+    with file.open_bytes() as binary, _refusing(file, "Excel", *faults):
         book = openpyxl.load_workbook(binary, read_only=True, data_only=True)
         sheets = [sheet for sheet in book.worksheets if next(rows(sheet), None)]
         if len(sheets) > 1 and not (sheets := list(filter(has_header, sheets))):
@@ -195,7 +200,7 @@ def _cell_text(value: object) -> str:
 
 def _read_tmx(file: TextFile, languages: Pair, columns: Pair | None) -> Iterator[Pair]:
     """Read a translation memory. A unit that lacks a language gives an empty side."""
-    wanted, seen, any_pair = _codes(languages, columns), set(), False
+    wanted, seen, any_pair = _codes(languages, columns), set[str](), False
     with file.open_bytes() as binary, _refusing(file, "TMX", SyntaxError, ValueError, LookupError):
         body = None
         for event, element in ElementTree.iterparse(binary, events=("start", "end")):
@@ -257,10 +262,10 @@ class _ZipMember(TextFile):
     def open_bytes(self) -> Iterator[io.BufferedReader]:
         with (
             super().open_bytes() as binary,
-            _refusing(self, "zip", RuntimeError),  # as for a password, or Deflate64
+            _refusing(self, "zip"),
             zipfile.ZipFile(binary) as archive,
         ):
-            yield io.BufferedReader(archive.open(self.member))  # type: ignore[type-var]
+            yield io.BufferedReader(archive.open(self.member))  # type: ignore[arg-type]
 
 
 def _read_zip(file: TextFile, languages: Pair, columns: Pair | None) -> Iterator[Pair]:
@@ -290,10 +295,11 @@ def is_hidden(member: str) -> bool:
 
 @contextmanager
 def _refusing(file: TextFile, kind: str, *errors: type[Exception]) -> Iterator[None]:
+    errors = (zipfile.BadZipFile, RuntimeError, *errors)  # as for a password, or Deflate64
     try:
         yield
-    except (zipfile.BadZipFile, *errors) as error:
-        raise UserError(f"{file} cannot be read as a {kind} file: {error}.") from None
+    except errors as error:
+        raise UserError(f"{file} is not a valid {kind} file: {error}.") from None
 
 
 _READERS: dict[str, Callable[[TextFile, Pair, Pair | None], Iterator[Pair]]] = {
