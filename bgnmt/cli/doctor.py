@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,17 +29,19 @@ def doctor(folder: Path, deepspeed_config: str | None, device: str | None, as_js
     from bgnmt.model.memory import reuse_freed_memory
     from bgnmt.training.doctor import Doctor
 
+    out = sys.stdout  # a check may hang while libraries have it redirected
+
     def tell(finding: "Finding") -> None:
         if not as_json:
             remedy = f"\n{'':20}{finding.remedy}" if finding.remedy else ""
-            click.echo(f"{finding.status:<8}{finding.check:<12}{finding.detail}{remedy}")
+            click.echo(f"{finding.status:<8}{finding.check:<12}{finding.detail}{remedy}", out)
 
     def conclude(findings: list["Finding"]) -> int:
         works = all(finding.status != "failed" for finding in findings)
         if findings and as_json:
-            click.echo(json.dumps({"works": works, "checks": [f._asdict() for f in findings]}))
+            click.echo(json.dumps({"works": works, "checks": [f._asdict() for f in findings]}), out)
         elif findings:
-            click.echo("A job will work here." if works else "A job will not work here yet.")
+            click.echo("A job will work here." if works else "A job will not work here yet.", out)
         return 0 if works else 1
 
     reuse_freed_memory()
