@@ -17,7 +17,7 @@ from bgnmt.corpora.lengths import unusualness
 from bgnmt.corpora.selection import Reason, Selection
 from bgnmt.corpora.tables import Pair
 from bgnmt.data.packing import join_pair
-from bgnmt.decoding.decoder import Network
+from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.decoding.scoring import token_log_probabilities
 from bgnmt.errors import UserError
 from bgnmt.progress import Progress
@@ -47,7 +47,7 @@ class Judge:
     sample: Sequence[Pair]  # where unrelated sources come from
 
     def __post_init__(self) -> None:
-        self.networks = [Network(model) for model in self.translator.models]
+        self.networks = [FrozenModel(model) for model in self.translator.models]
         self.unrelated = sorted({source for source, _ in self._turned(self.sample)}, key=_by_length)
         self.lengths = [len(source) for source in self.unrelated]
 

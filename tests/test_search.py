@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from bgnmt.data.batch import make_batch
 from bgnmt.data.packing import join_pair
 from bgnmt.decoding.constraints import Rule
-from bgnmt.decoding.decoder import Network
+from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.decoding.scoring import score_pairs
-from bgnmt.decoding.search import Sampling, length_limit, search
+from bgnmt.decoding.search import Sampling, _top, length_limit, search
 from bgnmt.text.tokenizers import BOS, EOS, PAD, SEP, TAG
 
 VOCAB = 12
@@ -55,7 +55,7 @@ def plain_search(model, source, beam):
 @given(SOURCES, st.sampled_from([1, 3]))
 def test_cached_search_in_a_batch_equals_uncached_search_alone(shape, sources, beam):
     model = frozen(shape)
-    found = search([Network(model)], [[BOS, *source] for source in sources], beam, 1.0)
+    found = search([FrozenModel(model)], [[BOS, *source] for source in sources], beam, 1.0)
     assert [[h.tokens for h in hypotheses] for hypotheses in found] == [
         plain_search(model, source, beam) for source in sources
     ]
@@ -64,7 +64,7 @@ def test_cached_search_in_a_batch_equals_uncached_search_alone(shape, sources, b
 @pytest.mark.parametrize("shapes", [["prefix"], ["causal"], ["causal", "encoder-decoder"]])
 def test_search_and_scoring_agree_on_log_probabilities(shapes):
     models, sources = list(map(frozen, shapes)), [[6, 7, 8], [9], [10, 11]]
-    found = search(list(map(Network, models)), [[BOS, *source] for source in sources], 6, 1.0)
+    found = search(list(map(FrozenModel, models)), [[BOS, *source] for source in sources], 6, 1.0)
     ended = [
         (s, h)
         for s, hypotheses in zip(sources, found, strict=True)
@@ -82,7 +82,7 @@ def test_search_and_scoring_agree_on_log_probabilities(shapes):
 def test_samples_follow_the_models_distribution():
     model, count = frozen("prefix"), 2000
     draws = torch.rand(count, 64, generator=torch.Generator().manual_seed(0))
-    found = search([Network(model)], [[BOS, 6]] * count, 1, 1.0, Sampling(draws, 2.0))
+    found = search([FrozenModel(model)], [[BOS, 6]] * count, 1, 1.0, Sampling(draws, 2.0))
     expected = np.exp(np.array(next_log_p(model, [6], [])) / 2)
     expected[[PAD, BOS, SEP, TAG, EOS]] = 0
     firsts = np.bincount([best.tokens[0] for (best,) in found], minlength=VOCAB)
@@ -93,7 +93,8 @@ def test_samples_follow_the_models_distribution():
 def test_top_k_and_top_p_keep_the_likeliest_tokens(top_k, top_p):
     model, count = frozen("prefix"), 300
     draws = torch.rand(count, 64, generator=torch.Generator().manual_seed(0))
-    found = search([Network(model)], [[BOS, 6]] * count, 1, 1.0, Sampling(draws, 1.0, top_k, top_p))
+    sampling = Sampling(draws, 1.0, top_k, top_p)
+    found = search([FrozenModel(model)], [[BOS, 6]] * count, 1, 1.0, sampling)
     probabilities = np.exp(next_log_p(model, [6], []))
     probabilities[[PAD, BOS, SEP, TAG, EOS]] = 0
     likeliest = np.argsort(-probabilities)[:top_k]
@@ -105,7 +106,7 @@ def test_top_k_and_top_p_keep_the_likeliest_tokens(top_k, top_p):
 @settings(max_examples=10)
 @given(SOURCES, st.sampled_from([1, 3]), st.booleans())
 def test_rules_hold_for_every_hypothesis_whatever_the_batch(sources, beam, sampled):
-    networks, sources = [Network(frozen("prefix"))], [[BOS, *source] for source in sources]
+    networks, sources = [FrozenModel(frozen("prefix"))], [[BOS, *source] for source in sources]
     rules = [Rule((6, 7), (8,), True), Rule(), Rule((9,), (6, 7)), Rule(no_repeats=True)]
     rules = rules[: len(sources)]
     draws = torch.rand(len(sources), 64, generator=torch.Generator().manual_seed(0))
@@ -125,3 +126,9 @@ def test_rules_hold_for_every_hypothesis_whatever_the_batch(sources, beam, sampl
             if rule.no_repeats:
                 assert len(set(triples)) == len(triples)
                 assert all(a != b for a, b in pairwise(text))
+
+
+def test_the_search_for_top_tokens_by_groups_is_exact():
+    log_p = torch.randn(3, 4, 4096, generator=torch.Generator().manual_seed(0))
+    log_p[..., 100:103] += 5  # several of the best in one group
+    assert all(map(torch.equal, _top(log_p, 5), log_p.topk(5)))

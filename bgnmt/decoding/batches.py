@@ -9,7 +9,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 
 from bgnmt.decoding.constraints import Rule
-from bgnmt.decoding.decoder import Network
+from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.decoding.search import Hypothesis, Sampling, length_limit, search
 from bgnmt.recipe.decode import BeamSize, LengthPenalty
 from bgnmt.text.cleaning import fingerprint
@@ -41,26 +41,26 @@ class Source(NamedTuple):
 
 
 def search_in_batches(
-    networks: Sequence[Network], sources: Sequence[Source], settings: SearchSettings
+    ensemble: Sequence[FrozenModel], sources: Sequence[Source], settings: SearchSettings
 ) -> list[list[Hypothesis]]:
     """Return each source's hypotheses, best first."""
-    context = min(network.model.context for network in networks)
+    context = min(frozen.model.context for frozen in ensemble)
     results: list[list[Hypothesis]] = [[] for _ in sources]
-    for batch in _batches(networks, [len(s.tokens) for s in sources], settings.beam, context):
+    for batch in _batches(ensemble, [len(s.tokens) for s in sources], settings.beam, context):
         tokens, rules = zip(*(sources[number] for number in batch), strict=True)
         sampling = _sampling(tokens, settings, context)
-        found = search(networks, tokens, settings.beam, settings.length_penalty, sampling, rules)
+        found = search(ensemble, tokens, settings.beam, settings.length_penalty, sampling, rules)
         for number, hypotheses in zip(batch, found, strict=True):
             results[number] = hypotheses
     return results
 
 
 def _batches(
-    networks: Sequence[Network], lengths: list[int], beam: int, context: int
+    ensemble: Sequence[FrozenModel], lengths: list[int], beam: int, context: int
 ) -> Iterator[list[int]]:
     """Group sentences of like length, so that they have little padding and end together."""
-    weights = networks[0].model.embedding
-    shapes = [network.model.settings for network in networks]
+    weights = ensemble[0].model.embedding
+    shapes = [frozen.model.settings for frozen in ensemble]
     token_bytes = sum(2 * shape.layers * shape.width for shape in shapes) * weights.element_size()
     free_bytes = torch.cuda.mem_get_info(weights.device)[0] if weights.is_cuda else math.inf
     most_tokens = int(min(free_bytes / 3, CACHE_BYTES[weights.device.type])) // token_bytes

@@ -1,15 +1,52 @@
-"""Linear layers whose weights no longer change, and so can be laid out for speed on a CPU."""
+"""A model whose weights no longer change, and so can be laid out for speed on a CPU."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from bgnmt.model.layers import Function
+from bgnmt.data.batch import Batch
+from bgnmt.model.layers import AttentionInputs, Function
 from bgnmt.model.linear import Linear, suits_onednn
+from bgnmt.model.transformer import Transformer
 
-TYPICAL_ROWS = 256
+TYPICAL_ROWS = 256  # of a matrix product, for which oneDNN packs the weights
+SCORED_TOKENS = {"cpu": 128, "cuda": 4096}  # the most whose logits are held at once
+
+
+class FrozenModel:
+    """A model with its decoder's layers laid out for search and scoring."""
+
+    def __init__(self, model: Transformer, int8: bool = False) -> None:
+        self.model = model
+        self.output = freeze(Linear(model.output), int8)
+        self.layers = [
+            replace(layer, linear={name: freeze(f, int8) for name, f in layer.linear.items()})
+            for layer in model.decoder.layers()
+        ]
+
+    def label_log_probabilities(self, batch: Batch) -> Tensor:
+        """Return the log-probability of each label of a batch, at the precision of search."""
+
+        def decoder(x: Tensor, inputs: AttentionInputs) -> Tensor:
+            for layer in self.layers:
+                x = layer(x, inputs)
+            return self.model.decoder.finish(x)
+
+        batch = batch.to(self.model.embedding.device)
+        labels = batch.labels[batch.weights > 0]
+        states = self.model.states(batch, decoder=decoder)[0, : len(labels)]
+        size = SCORED_TOKENS[states.device.type]
+        return torch.cat(
+            [
+                self.output(part).float().log_softmax(-1).gather(-1, wanted[:, None])[:, 0]
+                for part, wanted in zip(states.split(size), labels.split(size), strict=True)
+            ]
+        )
 
 
 def freeze(linear: Function, int8: bool) -> Function:
+    """Return a linear layer in its fastest form: quantised, packed for oneDNN, or as it is."""
     assert isinstance(linear, Linear)
     if int8:
         return Int8Linear(linear.weight, linear.bias)

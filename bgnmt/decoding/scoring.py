@@ -8,7 +8,7 @@ import torch
 
 from bgnmt.data.batch import make_batch
 from bgnmt.data.packing import fill_rows, pack
-from bgnmt.decoding.decoder import Network
+from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.decoding.search import average_log_probabilities
 from bgnmt.model.attention import without_cudnn_attention
 from bgnmt.model.transformer import Transformer
@@ -31,8 +31,8 @@ def score_pairs(
 ) -> list[PairScore | None]:
     """Score joined pairs. One that is longer than the context gets None."""
     scores: list[PairScore | None] = [None] * len(pairs)
-    networks = [Network(model, int8) for model in models]
-    for number, source, target in token_log_probabilities(networks, pairs):
+    ensemble = [FrozenModel(model, int8) for model in models]
+    for number, source, target in token_log_probabilities(ensemble, pairs):
         source_sum = None if source is None else float(source.sum())
         source_tokens = pairs[number].index(SEP)
         scores[number] = PairScore(float(target.sum()), len(target), source_sum, source_tokens)
@@ -42,10 +42,10 @@ def score_pairs(
 @torch.inference_mode()
 @without_cudnn_attention()
 def token_log_probabilities(
-    networks: Sequence[Network], pairs: Sequence[list[int]]
+    ensemble: Sequence[FrozenModel], pairs: Sequence[list[int]]
 ) -> list[tuple[int, np.ndarray | None, np.ndarray]]:
     """Return each fitting pair's index, and a value for each token of its source and target."""
-    models = [network.model for network in networks]
+    models = [frozen.model for frozen in ensemble]
     context = min(model.context for model in models)
     causal = all(model.settings.causal for model in models)
     device = models[0].embedding.device
@@ -58,10 +58,10 @@ def token_log_probabilities(
     for first in range(0, len(layout), batch_rows):
         part = layout[first : first + batch_rows]
         rows, each = fill_rows(arrays, part, context), []
-        for network in networks:
-            batch = make_batch(rows, network.model.settings, source_loss=causal)
+        for frozen in ensemble:
+            batch = make_batch(rows, frozen.model.settings, source_loss=causal)
             labels = batch.labels[batch.weights > 0]
-            each.append(network.label_log_probabilities(batch))
+            each.append(frozen.label_log_probabilities(batch))
         # The labels run through the pairs in order, and each side ends in SEP or EOS.
         ends = np.flatnonzero(np.isin(labels.numpy(), [SEP, EOS])) + 1
         log_p = average_log_probabilities(each).double().cpu().numpy()

@@ -13,9 +13,12 @@ import torch
 from torch import Tensor
 
 from bgnmt.decoding.constraints import Constraints, Rule
-from bgnmt.decoding.decoder import Decoder, Network, shrink
+from bgnmt.decoding.decoder import Decoder, shrink
+from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.model.attention import without_cudnn_attention
 from bgnmt.text.tokenizers import EOS, SEP
+
+TOP_GROUP = 64  # tokens
 
 
 class Hypothesis(NamedTuple):
@@ -49,18 +52,18 @@ def length_limit(source_tokens: int, context: int) -> int:
 @torch.inference_mode()
 @without_cudnn_attention()
 def search(
-    networks: Sequence[Network],
+    ensemble: Sequence[FrozenModel],
     sources: Sequence[list[int]],
     beam: int,
     length_penalty: float,
     sampling: Sampling | None = None,
     rules: Sequence[Rule] | None = None,
 ) -> list[list[Hypothesis]]:
-    """Return each source's hypotheses, best first. Several networks are averaged."""
-    context = min(network.model.context for network in networks)
+    """Return each source's hypotheses, best first. Several models are averaged."""
+    context = min(frozen.model.context for frozen in ensemble)
     limits = [length_limit(len(source), context) for source in sources]
-    decoders = [Decoder(network, sources, beam, max(limits)) for network in networks]
-    device = networks[0].model.embedding.device
+    decoders = [Decoder(frozen, sources, beam, max(limits)) for frozen in ensemble]
+    device = ensemble[0].model.embedding.device
     results = Results(limits, beam, length_penalty)
 
     history = torch.full((len(sources), beam, 1), SEP, device=device)
@@ -154,12 +157,22 @@ def average_log_probabilities(each: Sequence[Tensor]) -> Tensor:
 
 
 def _average(logits: list[Tensor]) -> Tensor:
-    return average_log_probabilities([each.log_softmax(-1) for each in logits])
+    return average_log_probabilities([torch.log_softmax(x, -1, out=x) for x in logits])
 
 
 def _top(log_p: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    values, tokens = log_p.topk(min(count, log_p.shape[-1]))
-    return values, tokens
+    """Return the `count` likeliest tokens' log-probabilities, and those tokens.
+
+    On a CPU `topk` is far slower than `amax`, so it searches only the groups with the best maxima.
+    """
+    size = log_p.shape[-1]
+    if not log_p.is_cpu or size % TOP_GROUP or size < 4 * count * TOP_GROUP:
+        values, tokens = log_p.topk(min(count, size))
+        return values, tokens
+    grouped = log_p.unflatten(-1, (-1, TOP_GROUP))
+    groups = grouped.amax(-1).topk(count).indices
+    values, places = grouped.take_along_dim(groups[..., None], -2).flatten(-2).topk(count)
+    return values, groups.gather(-1, places // TOP_GROUP) * TOP_GROUP + places % TOP_GROUP
 
 
 def _sample(log_p: Tensor, draws: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:

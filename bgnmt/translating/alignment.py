@@ -14,7 +14,7 @@ import numpy as np
 import regex
 
 from bgnmt.data.packing import join_pair
-from bgnmt.decoding.decoder import Network
+from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.decoding.scoring import token_log_probabilities
 from bgnmt.text.tokenizers import Tokenizer
 from bgnmt.translating.passages import WORDLESS_MARK, Close, Open, kind_of
@@ -48,7 +48,7 @@ class _Stretch:
 
 
 def place_marks(
-    networks: Sequence[Network],
+    ensemble: Sequence[FrozenModel],
     tokenizer: Tokenizer,
     tag: list[int],
     jobs: Sequence[tuple[Draft, str]],
@@ -73,7 +73,7 @@ def place_marks(
                 sources.append(draft.source(stretch.start, stretch.end))
         if len(sources) > 1:
             pairs += [join_pair(tag + tokenizer.encode(source), target) for source in sources]
-    log_p = {n: target[:-1] for n, _, target in token_log_probabilities(networks, pairs)}
+    log_p = {n: target[:-1] for n, _, target in token_log_probabilities(ensemble, pairs)}
     for stretch, indices, owners, is_word in asked:
         if all(index in log_p for index in indices):
             given_all, given_rest, given_stretch = (log_p[index] for index in indices)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bgnmt.decoding.batches import SearchSettings, Source, search_in_batches
-from bgnmt.decoding.decoder import Network
+from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.decoding.search import Hypothesis, score
 from bgnmt.text.casing import WORD, Casing
 from bgnmt.text.loops import has_loop
@@ -36,7 +36,7 @@ class _Candidate(NamedTuple):
 class Attempts:
     """A model with the settings of one request. With `raw`, it makes one attempt and no checks."""
 
-    networks: Sequence[Network]
+    ensemble: Sequence[FrozenModel]
     tokenizer: Tokenizer
     slots: Slots
     target: str
@@ -57,7 +57,7 @@ class Attempts:
         with_marks = [c for each in found.values() for c in each if c.draft.sentence.has_marks]
         jobs = [(candidate.draft, candidate.written) for candidate in with_marks]
         tag = self.tokenizer.tag(self.target)
-        marked = iter(place_marks(self.networks, self.tokenizer, tag, jobs))
+        marked = iter(place_marks(self.ensemble, self.tokenizer, tag, jobs))
 
         def finish(candidate: _Candidate) -> Translation:
             draft, _, result, _ = candidate
@@ -73,7 +73,7 @@ class Attempts:
     def _attempt(
         self, sentences: dict[int, Sentence], earlier: dict[int, list[_Candidate]]
     ) -> dict[int, list[_Candidate]]:
-        context = min(network.model.context for network in self.networks)
+        context = min(frozen.model.context for frozen in self.ensemble)
         opening = [BOS, *self.tokenizer.tag(self.target)]
         drafts, sources = {}, []
         for n, sentence in sentences.items():
@@ -91,7 +91,7 @@ class Attempts:
                 sources.append(Source(tokens, self.slots.rule(len(slots), doubts.LOOP in faults)))
 
         found = {}
-        results = search_in_batches(self.networks, sources, self.settings)
+        results = search_in_batches(self.ensemble, sources, self.settings)
         for (n, draft), source, hypotheses in zip(drafts.items(), sources, results, strict=True):
             out_of_room = len(source.tokens) + hypotheses[0].length + 1 >= context
             if hypotheses[0].complete or not out_of_room or len(draft.sentence.plain) == 1:

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from bgnmt.data.packing import join_pair
 from bgnmt.decoding.batches import SearchSettings
-from bgnmt.decoding.decoder import Network
+from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.decoding.scoring import PairScore, score_pairs
 from bgnmt.errors import UserError
 from bgnmt.model.folder import ModelFolder
@@ -159,8 +159,8 @@ class Translator:
         check_sides(pairs, source, target, name, self._alphabets[source] is not None)
 
     @cached_property
-    def _networks(self) -> list[Network]:
-        return [Network(model, self.int8) for model in self.models]
+    def _frozen(self) -> list[FrozenModel]:
+        return [FrozenModel(model, self.int8) for model in self.models]
 
     def _translate(
         self, inputs: list[Any], lay_out: Callable[..., Any], n: int, options: Options
@@ -172,7 +172,7 @@ class Translator:
         if raw and terms is not None:
             raise UserError("A raw translation uses no glossary. Give one or the other.")
         glossary = None if terms is None else self.glossary(terms, target)
-        attempts = Attempts(self._networks, self.tokenizer, self._slots, target, settings, raw)
+        attempts = Attempts(self._frozen, self.tokenizer, self._slots, target, settings, raw)
 
         tables = [MarkTable() for _ in inputs]
         results: dict[int, list[Translation]] = {}
