@@ -16,7 +16,7 @@ import uvicorn
 from helpers import finish, pairs_of, refusal, start, wait_for
 from libretranslatepy import LibreTranslateAPI
 
-from bgnmt import UserError
+from bgnmt import Translator, UserError
 from bgnmt.translating.server import app
 from bgnmt.translating.server.batching import JOB_ITEMS, Batcher
 from bgnmt.translating.server.service import Service
@@ -137,15 +137,15 @@ def test_an_oversized_request_is_refused_before_it_is_sent(url, monkeypatch):
     assert requests.post(f"{url}/translate", iter([b" " * 200]), headers=headers).status_code == 413
 
 
-def test_overload_is_refused_while_accepted_work_goes_on(url, translator, monkeypatch):
-    started, may_finish, n_best = threading.Event(), threading.Event(), translator.n_best
+def test_overload_is_refused_while_accepted_work_goes_on(url, monkeypatch):
+    started, may_finish, n_best = threading.Event(), threading.Event(), Translator.n_best
 
     def held_up(*arguments, **options):
         started.set()
         may_finish.wait(60)
         return n_best(*arguments, **options)
 
-    monkeypatch.setattr(translator, "n_best", held_up)
+    monkeypatch.setattr(Translator, "n_best", held_up)
     monkeypatch.setattr(app, "MAX_REQUESTS", 1)
     with ThreadPoolExecutor() as threads:
         accepted = threads.submit(translate, url, SOURCES[0])

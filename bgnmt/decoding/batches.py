@@ -41,7 +41,7 @@ class Source(NamedTuple):
 
 
 def search_in_batches(
-    ensemble: Sequence[FrozenModel], sources: Sequence[Source], settings: SearchSettings
+    sources: Sequence[Source], ensemble: Sequence[FrozenModel], settings: SearchSettings
 ) -> list[list[Hypothesis]]:
     """Return each source's hypotheses, best first."""
     context = min(frozen.model.context for frozen in ensemble)

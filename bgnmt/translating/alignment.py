@@ -48,10 +48,10 @@ class _Stretch:
 
 
 def place_marks(
+    jobs: Sequence[tuple[Draft, str]],
     ensemble: Sequence[FrozenModel],
     tokenizer: Tokenizer,
     tag: list[int],
-    jobs: Sequence[tuple[Draft, str]],
 ) -> list[str]:
     """Return each translation of a draft with the sentence's marks in it."""
     roots = [_stretches(draft.sentence.marked) for draft, _ in jobs]

@@ -4,9 +4,9 @@ At the first attempt, only what the model cannot write becomes a slot. If a numb
 is then missing, all of them become slots. If the text loops, search may no longer repeat itself.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bgnmt.decoding.batches import SearchSettings, Source, search_in_batches
 from bgnmt.decoding.frozen import FrozenModel
@@ -23,6 +23,13 @@ from bgnmt.translating.translation import Translation
 # The model knows a name if spelling it costs no more log-probability than this, beside a slot.
 KNOWN_NAME_COST = 1.0
 MAX_CHARACTERS_PER_TOKEN = 32
+
+
+def run_directly(
+    function: Callable[..., list[Any]], items: Sequence[Any], *arguments: Any
+) -> list[Any]:
+    """Run a step that needs the model. The server instead merges the steps of many requests."""
+    return function(items, *arguments)
 
 
 class _Candidate(NamedTuple):
@@ -42,6 +49,7 @@ class Attempts:
     target: str
     settings: SearchSettings
     raw: bool
+    run: Callable[..., list[Any]] = run_directly
 
     def translate(self, sentences: dict[int, Sentence]) -> dict[int, list[Translation]]:
         """Return the best translations of each sentence that fits the context and the slots."""
@@ -57,7 +65,7 @@ class Attempts:
         with_marks = [c for each in found.values() for c in each if c.draft.sentence.has_marks]
         jobs = [(candidate.draft, candidate.written) for candidate in with_marks]
         tag = self.tokenizer.tag(self.target)
-        marked = iter(place_marks(self.ensemble, self.tokenizer, tag, jobs))
+        marked = iter(self.run(place_marks, jobs, self.ensemble, self.tokenizer, tag))
 
         def finish(candidate: _Candidate) -> Translation:
             draft, _, result, _ = candidate
@@ -91,7 +99,7 @@ class Attempts:
                 sources.append(Source(tokens, self.slots.rule(len(slots), doubts.LOOP in faults)))
 
         found = {}
-        results = search_in_batches(self.ensemble, sources, self.settings)
+        results = self.run(search_in_batches, sources, self.ensemble, self.settings)
         for (n, draft), source, hypotheses in zip(drafts.items(), sources, results, strict=True):
             out_of_room = len(source.tokens) + hypotheses[0].length + 1 >= context
             if hypotheses[0].complete or not out_of_room or len(draft.sentence.plain) == 1:

@@ -29,7 +29,7 @@ from bgnmt.text.reading import MAX_LINE_BYTES, TextFile
 from bgnmt.text.scripts import check_sides, learned_alphabet
 from bgnmt.text.sentences import sentence_ends
 from bgnmt.text.tokenizers import SPECIALS, Tokenizer
-from bgnmt.translating.attempts import Attempts
+from bgnmt.translating.attempts import Attempts, run_directly
 from bgnmt.translating.copies import Slots
 from bgnmt.translating.doubts import log_doubts
 from bgnmt.translating.glossary import Glossary
@@ -72,6 +72,7 @@ class Translator:
         vocabulary = tokenizer.decode(range(len(SPECIALS), min(tokenizer.size, 2000)))
         self._alphabets = {s: learned_alphabet(s, vocabulary) for s, _ in self.directions}
         self._slots = Slots(tokenizer)
+        self.run: Callable[..., list[Any]] = run_directly
 
     @classmethod
     def load(
@@ -172,7 +173,9 @@ class Translator:
         if raw and terms is not None:
             raise UserError("A raw translation uses no glossary. Give one or the other.")
         glossary = None if terms is None else self.glossary(terms, target)
-        attempts = Attempts(self._frozen, self.tokenizer, self._slots, target, settings, raw)
+        attempts = Attempts(
+            self._frozen, self.tokenizer, self._slots, target, settings, raw, self.run
+        )
 
         tables = [MarkTable() for _ in inputs]
         results: dict[int, list[Translation]] = {}

@@ -6,14 +6,17 @@ their passages translated, and puts what each span's writer makes of the result 
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bgnmt.errors import UserError
 from bgnmt.text.reading import TextFile
 from bgnmt.text.windows import windows
 from bgnmt.translating.documents import html, markdown, paragraphs, po, srt, table
 from bgnmt.translating.documents.spans import Document, Span, split_at_breaks, trim
-from bgnmt.translating.passages import Part, TranslatedPassage
+from bgnmt.translating.passages import Part
+
+if TYPE_CHECKING:
+    from bgnmt.translating.translator import Translator
 
 # Each format's readers. HTML takes two passes, since a passage holds its tags whole.
 FORMATS = {
@@ -39,15 +42,6 @@ _BYTE_ORDER_MARK = "\ufeff"
 _SPACES = re.compile(r"[\s\x00-\x1f]+")
 
 
-class PassageTranslator(Protocol):
-    """What a document needs of a `Translator`. The server puts a queue in its place."""
-
-    def direction(self, to: str | None = None) -> tuple[str, str]: ...
-
-    @property
-    def translate_passages(self) -> Callable[..., list[TranslatedPassage]]: ...
-
-
 class TranslatedDocument(NamedTuple):
     """A document's translation, and what is doubtful in it."""
 
@@ -68,7 +62,7 @@ def read_document(file: TextFile) -> str:
 
 
 def translate_document(
-    translator: PassageTranslator,
+    translator: "Translator",
     text: str,
     format: str,
     *,
@@ -116,7 +110,7 @@ def _check_size(characters: int) -> None:
 
 
 def _translate_spans(
-    translator: PassageTranslator,
+    translator: "Translator",
     spans: Iterable[Span],
     progress: Callable[[int], None],
     options: dict[str, Any],

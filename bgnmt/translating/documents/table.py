@@ -70,7 +70,7 @@ def _find_header(document: Document) -> tuple[str, int, list[str]]:
         return max(headers, key=lambda row: (-row[1], len(row[2])))
     first = max((cells for _, number, cells in rows if number == 0), key=len, default=[])
     raise UserError(
-        "Give --column the header of each column to translate, or give --format text. The first "
+        "Name the column to translate by its header (--column), or give --format text. The first "
         f"row has: {', '.join(first)[:300]}"
     )
 

@@ -1,4 +1,8 @@
-"""Gathering the sentences of concurrent requests into batches, which one thread translates."""
+"""Gathering the sentences of concurrent requests into batches, which one thread translates.
+
+Only the steps that need the model come here. So one request's second attempt at a sentence shares
+a batch with the first attempts of others, and holds up no answer that is ready.
+"""
 
 import threading
 import time

@@ -1,5 +1,6 @@
 """What the server does, apart from HTTP: choosing a model, and translating texts and files."""
 
+import copy
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,7 +9,6 @@ from bgnmt.errors import UserError
 from bgnmt.text.languages import excerpt, identify, is_language
 from bgnmt.text.scripts import script_of_language, script_of_text
 from bgnmt.translating.documents import translate_document
-from bgnmt.translating.passages import Part, TranslatedPassage
 from bgnmt.translating.server.batching import Batcher
 
 if TYPE_CHECKING:
@@ -23,20 +23,17 @@ class Answer(NamedTuple):
     doubts: list[tuple[int, str]]  # a line of the source, and the reason
 
 
-class Route:
-    """One direction of a model, which any number of threads may use at once."""
+class Route(NamedTuple):
+    """A model, with the options that choose one of its directions."""
 
-    def __init__(
-        self, translator: "Translator", to: str, options: dict[str, Any], batcher: Batcher
-    ) -> None:
-        self._translator, self._batcher = translator, batcher
-        self._options: dict[str, Any] = options | {"to": to}
+    translator: "Translator"
+    options: dict[str, Any]
 
     def translate_texts(self, texts: Sequence[str], alternatives: int = 0) -> list[Answer]:
         """Translate plain texts line for line, and keep their line endings."""
         pieces = [re.split(r"(\r\n?|\n)", text) for text in texts]  # a line, its ending, a line…
         lines = [line for text in pieces for line in text[::2]]
-        results = iter(self._batcher.map(self._n_best, lines, alternatives + 1))
+        results = iter(self.translator.n_best(lines, alternatives + 1, **self.options))
         answers = []
         for text in pieces:
             lists, versions = [next(results) for _ in text[::2]], []
@@ -53,22 +50,10 @@ class Route:
         """Translate a document in any format that `bgnmt translate` knows."""
         if format == "text" and not columns:
             return self.translate_texts([text])[0]
-        document = translate_document(self, text, format, columns=columns)
+        document = translate_document(
+            self.translator, text, format, columns=columns, **self.options
+        )
         return Answer(document.text, [], document.doubts)
-
-    def direction(self, to: str | None = None) -> tuple[str, str]:
-        """Return the source and the target language."""
-        return self._translator.direction(self._options["to"])
-
-    def translate_passages(self, passages: Sequence[list[Part]]) -> list[TranslatedPassage]:
-        """Do what `Translator.translate_passages` does, in turn with other requests."""
-        return self._batcher.map(self._passages, passages)
-
-    def _n_best(self, lines: list[str], n: int) -> Sequence[Any]:
-        return self._translator.n_best(lines, n, **self._options)
-
-    def _passages(self, passages: list[list[Part]]) -> Sequence[TranslatedPassage]:
-        return self._translator.translate_passages(passages, **self._options)
 
 
 class Service:
@@ -77,11 +62,14 @@ class Service:
     def __init__(self, translators: Sequence["Translator"], **options: Any) -> None:
         batcher = Batcher()
         self.routes: dict[tuple[str, str], Route] = {}
-        for translator in translators:
+        for translator in map(copy.copy, translators):
+            translator.run = batcher.map  # so any number of threads may use it at once
             for source, target in translator.directions:
                 if (source, target) in self.routes:
                     raise UserError(f"Two of the models translate from {source} to {target}.")
-                self.routes[source, target] = Route(translator, target, options, batcher)
+                self.routes[source, target] = Route(translator, options | {"to": target})
+        for route in self.routes.values():  # so that a faulty option is refused at the start
+            route.translate_texts([""])
         self.languages = list(dict.fromkeys(code for pair in self.routes for code in pair))
 
     def route(self, source: str, target: str, texts: Sequence[str]) -> Route:
