@@ -172,7 +172,7 @@ class Sweep:
         return Result(
             **measures,
             parameters=model.parameters,
-            minutes=Run(folder / "run").state().seconds / 60,
+            minutes=Run(folder / "run").seconds() / 60,
             inputs=self.fingerprints[name],
             model_files=model.files,
         )

@@ -42,6 +42,13 @@ def test_any_pair_is_kept_and_is_refused_when_swapped(language):
     assert "kept 38 of 40" in bgnmt(*command, *corpus_in(language, "en")).stdout  # 2 held out
 
 
+def test_a_swap_shows_even_if_only_one_language_can_be_identified():
+    lines = write_lines("a.an", [f"qo{n} xiu {n}" for n in range(40)])
+    command = ["prepare", "--set", "data.source=an", *QUICK, "--train"]
+    assert "look swapped" in refusal(*command, write_lines("a.en", lines_in("en")), lines)
+    bgnmt(*command, lines, "a.en")
+
+
 def test_lopsided_is_judged_by_the_corpus_own_ratio():
     pairs = [*zip(lines_in("zh"), lines_in("en"), strict=True)]
     pairs += [(SENTENCES["zh"], "The teacher."), ("老师。", SENTENCES["en"])]

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from bgnmt.text.cleaning import normalize
 from bgnmt.text.scripts import romanize
-from bgnmt.text.tokenizers import SPECIALS, UNK, SubwordTokenizer, WordTokenizer
+from bgnmt.text.tokenizers import SPECIALS, UNK, MorphemeTokenizer, SubwordTokenizer, WordTokenizer
 
 COUNTS = Counter(" ".join(" ".join(pair) for pair in pairs_of("train")).split())
 SUBWORD = {kind: SubwordTokenizer.learn(COUNTS, kind, 400) for kind in ("bpe", "unigram")}
+SUBWORD["morpheme"] = MorphemeTokenizer.learn(COUNTS, "bpe", 600)
 
 
 @pytest.mark.parametrize("kind", SUBWORD)
@@ -38,6 +39,12 @@ def test_known_words_round_trip(text):
     tokens = tokenizer.encode(text)
     assert min(tokens) >= len(SPECIALS)
     assert tokenizer.decode(tokens) == text
+
+
+def test_the_forms_of_a_word_share_their_stems_tokens():
+    forms = [SUBWORD["morpheme"].encode(form) for form in ("книга", "книгата", "книги", "книгите")]
+    assert len({tuple(tokens[:-1]) for tokens in forms}) == 1
+    assert [SUBWORD["morpheme"].decode(tokens[-1:]) for tokens in forms] == ["а", "ата", "и", "ите"]
 
 
 def test_the_threshold_counts_a_word_apart_from_its_punctuation():

@@ -1,6 +1,5 @@
 """The command that runs a sweep."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -49,13 +48,16 @@ def sweep(
     FILE is a TOML file of variants, or baseline, architectures, shapes, laptop or future-work.
     The same command resumes.
     """
-    if int(os.environ.get("WORLD_SIZE", os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
-        raise UserError("A sweep runs on one rank. For more GPUs, see slurm/sweep.sh, or --only.")
     with catch_stop_signals() as stop:
         from bgnmt.model.memory import reuse_freed_memory
         from bgnmt.recipe import parse_assignments
         from bgnmt.sweep import Sweep, open_folder
+        from bgnmt.training.ranks import rank_count
 
+        if rank_count() > 1:
+            raise UserError(
+                "A sweep runs on one rank. For more GPUs, see slurm/sweep.sh or --only."
+            )
         reuse_freed_memory()
         inputs, test = gather_inputs(given), gather_corpus(given["test"], given)
         out = out or Path(f"runs/sweep-{Path(file).stem}")

@@ -12,7 +12,7 @@ LOPSIDED_SLACK = 10  # characters, since the lengths of short sentences vary mos
 MIN_DEVIATION = 0.05
 
 WINDOW = 100  # pairs that are judged together
-MAX_SHIFT = 1000
+NEAR, MAX_SHIFT = 5, 1000  # lines
 ALIGNED = 0.6  # the lengths of true pairs correlate at least this well
 CLEAR_GAIN = 0.4  # in correlation, for a shift to count as better than none
 
@@ -56,7 +56,9 @@ def find_slips(lengths: np.ndarray) -> list[Slip]:
                 slips[-1] = slips[-1]._replace(stop=start + WINDOW)
             else:
                 slips.append(Slip(start, start + WINDOW, shift))
-    return [_with_exact_ends(slip, source, target) for slip in slips]
+    # Among so many shifts, a far one can suit a single window by chance, as in a list of names.
+    sure = [slip for slip in slips if slip.stop - slip.start > WINDOW or abs(slip.shift) <= NEAR]
+    return [_with_exact_ends(slip, source, target) for slip in sure]
 
 
 def _better_shift(source: np.ndarray, target: np.ndarray, start: int) -> int:

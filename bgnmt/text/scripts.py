@@ -85,6 +85,8 @@ def check_sides(
     def could_be(side: int, language: str) -> bool:
         if (verdict := is_language(guesses[side], language)) is not None:
             return verdict
+        if is_language(guesses[side], target if language == source else source):
+            return False  # we cannot identify this language, but we can the other
         return script_of_language(language) in (None, scripts[side])
 
     in_order = could_be(0, source) and could_be(1, target)
