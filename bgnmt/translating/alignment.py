@@ -6,6 +6,7 @@ sentence, all but the stretch, and the stretch alone. Those words become unlikel
 stretch, and need nothing else.
 """
 
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from bgnmt.data.packing import join_pair
 from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.decoding.scoring import token_log_probabilities
 from bgnmt.text.tokenizers import Tokenizer
-from bgnmt.translating.passages import WORDLESS_MARK, Close, Open, kind_of
+from bgnmt.translating.passages import POINTS, WORDLESS_MARK, Close, Open, kind_of
 from bgnmt.translating.sentence import Draft
 
 # A word belongs to a stretch if it loses this much log-probability without it, less a share of
@@ -25,6 +26,7 @@ from bgnmt.translating.sentence import Draft
 MIN_EVIDENCE = 1.5
 SHARE_OF_REST = 0.3
 
+_MARKS = re.compile(f"(?: ?[{POINTS}])+|{WORDLESS_MARK.pattern}")  # points in a row stay together
 _UNIT = regex.compile(r"[\p{Han}\p{Hiragana}]|[[\w\p{No}]--\p{Han}--\p{Hiragana}]+|\S", regex.V1)
 
 
@@ -62,21 +64,19 @@ def place_marks(
         target, plain = tokenizer.encode(text), draft.sentence.plain
         owners = _unit_of_each_token(tokenizer, target, draft.source(), spans)
         is_word = np.array([text[start].isalnum() for start, _ in spans])
-        whole = len(pairs)
-        sources = [draft.source()]
+        indices: dict[str, int] = {}  # of the pair that each source is in
         for stretch in root.walk():
             stretch.words = (0, len(spans))
             if spans and (plain[: stretch.start] + plain[stretch.end :]).strip(" .!?"):
-                first = whole + len(sources)
-                asked.append((stretch, (whole, first, first + 1), owners, is_word))
-                sources.append(f"{draft.source(0, stretch.start)} {draft.source(stretch.end)}")
-                sources.append(draft.source(stretch.start, stretch.end))
-        if len(sources) > 1:
-            pairs += [join_pair(tag + tokenizer.encode(source), target) for source in sources]
+                rest = f"{draft.source(0, stretch.start)} {draft.source(stretch.end)}"
+                sources = [draft.source(), rest, draft.source(stretch.start, stretch.end)]
+                three = [indices.setdefault(s, len(pairs) + len(indices)) for s in sources]
+                asked.append((stretch, three, owners, is_word))
+        pairs += [join_pair(tag + tokenizer.encode(source), target) for source in indices]
     log_p = {n: target[:-1] for n, _, target in token_log_probabilities(ensemble, pairs)}
-    for stretch, indices, owners, is_word in asked:
-        if all(index in log_p for index in indices):
-            given_all, given_rest, given_stretch = (log_p[index] for index in indices)
+    for stretch, three, owners, is_word in asked:
+        if all(index in log_p for index in three):
+            given_all, given_rest, given_stretch = (log_p[index] for index in three)
             needs_rest = np.maximum(given_all - given_stretch, 0)
             evidence = given_all - given_rest - SHARE_OF_REST * needs_rest
             gains = np.bincount(owners, evidence, len(is_word)) - MIN_EVIDENCE
@@ -91,15 +91,16 @@ def _stretches(marked: str) -> _Stretch:
     """Return the tree of a sentence's marks. A pair may begin or end in another sentence."""
     plain = WORDLESS_MARK.sub("", marked)
     unclosed = [_Stretch(0, len(plain))]
-    for count, match in enumerate(WORDLESS_MARK.finditer(marked)):
-        offset, kind = match.start() - count, kind_of(match[0])
+    hidden = 0  # the marks so far
+    for match in _MARKS.finditer(marked):
+        offset, kind = match.start() - hidden, kind_of(match[0][-1])
+        hidden += len(match[0].replace(" ", ""))
         if kind is Open:
             unclosed[-1].inner.append(_Stretch(offset, len(plain), opening=match[0]))
             unclosed.append(unclosed[-1].inner[-1])
         elif kind is not Close:
-            word = plain.rfind(" ", 0, len(plain[:offset].rstrip())) + 1
-            space = " " if marked[: match.start()].endswith(" ") else ""
-            unclosed[-1].inner.append(_Stretch(word, offset, "", space + match[0], is_point=True))
+            word = plain.rfind(" ", 0, offset) + 1
+            unclosed[-1].inner.append(_Stretch(word, offset, closing=match[0], is_point=True))
         elif len(unclosed) > 1:
             stretch = unclosed.pop()
             stretch.end, stretch.closing = offset, match[0]

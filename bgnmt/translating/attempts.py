@@ -22,7 +22,6 @@ from bgnmt.translating.translation import Translation
 
 # The model knows a name if spelling it costs no more log-probability than this, beside a slot.
 KNOWN_NAME_COST = 1.0
-MAX_CHARACTERS_PER_TOKEN = 32
 
 
 def run_directly(
@@ -92,8 +91,7 @@ class Attempts:
                 continue
             slots = dict(zip(self.slots.symbols, copies, strict=False))
             draft = Draft(sentence, slots, endings=self.slots.trained)
-            text = draft.source()[: MAX_CHARACTERS_PER_TOKEN * context]
-            tokens = opening + self.tokenizer.encode(text)
+            tokens = opening + self.tokenizer.encode(draft.source())
             if 2 * len(tokens) <= context or len(sentence.plain) == 1:
                 drafts[n] = draft
                 sources.append(Source(tokens, self.slots.rule(len(slots), doubts.LOOP in faults)))
