@@ -14,9 +14,10 @@ setup(
         "bgnmt.recipe.built_in",
         "bgnmt.sweeps",
         "bgnmt.ds_configs",
+        "bgnmt.slurm",
     ],
-    package_dir={"bgnmt.ds_configs": "ds_configs"},
-    package_data={"": ["py.typed", "*.toml", "*.json", "*.html", "*.md"]},
+    package_dir={"bgnmt.ds_configs": "ds_configs", "bgnmt.slurm": "slurm"},
+    package_data={"": ["py.typed", "*.toml", "*.json", "*.html", "*.sh", "*.md"]},
     install_requires=[
         "babel>=2.14",
         "click>=8.2",

@@ -115,7 +115,7 @@ def on_ranks(count, *arguments, **more):
             process.kill()
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"

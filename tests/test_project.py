@@ -74,9 +74,10 @@ def test_the_deepspeed_launcher(launcher):
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_an_install_outside_the_checkout(way):
-    unwanted = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__", "tests")
+    unwanted = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "tests")
     shutil.copytree(REPO / "bgnmt", "source/bgnmt", ignore=unwanted)
-    shutil.copytree(REPO / "ds_configs", "source/ds_configs")
+    for name in ("ds_configs", "slurm"):
+        shutil.copytree(REPO / name, f"source/{name}")
     for name in ("setup.py", "pyproject.toml", "README.md"):
         shutil.copy(REPO / name, "source")
     if way == "wheel":
@@ -98,6 +99,7 @@ def test_an_install_outside_the_checkout(way):
     out, _ = shell("env/bin/bgnmt", "translate", "runs/sample", "-i", write_lines("in", ["Да."]))
     assert out.count("\n") == 1
     assert {path.name for path in site.glob("bgnmt/**/*")} >= {"report.html", "baseline.toml"}
+    assert Path(shell("env/bin/bgnmt", "slurm-folder")[0].strip(), "launch.sh").is_file()
 
 
 def test_translating_needs_no_deepspeed(trained):

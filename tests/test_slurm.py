@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import time
 from datetime import datetime
 from pathlib import Path
@@ -22,7 +23,10 @@ from helpers import (
     wait_for,
 )
 
-pytestmark = pytest.mark.skipif(why_unavailable() is not None, reason=str(why_unavailable()))
+pytestmark = [
+    pytest.mark.skipif(why_unavailable() is not None, reason=str(why_unavailable())),
+    pytest.mark.xdist_group("slurm"),
+]
 
 SLURM = REPO / "slurm"
 ONE_EACH = ["--ntasks-per-node=1", "--gres=gpu:1"]
@@ -102,12 +106,24 @@ def test_a_preempted_job_saves_and_comes_back(cluster, data, partition):
     command = [SLURM / "train_multinode.sh", "--data", data, "--run", "run", *ENDLESS]
     job = cluster.submit(f"--partition={partition}", *ONE_EACH, *command)
     wait_until_training(job)
+    trained = metrics("run")[-1]["step"]
+    assert last_state("run") is None
     cluster.submit("--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
     restart_when_requeued(cluster, job)
     saved = last_state("run").step
+    assert saved >= trained and f"Saved at step {saved} " in log_of(job)
     wait_for(lambda: f"Resuming run from step {saved}." in log_of(job))
-    cluster.run("scancel", job)
-    assert cluster.wait(job, 60) == "CANCELLED"
+
+
+def test_a_frozen_rank_is_named_and_its_job_requeued(cluster, data, monkeypatch):
+    monkeypatch.setenv("BGNMT_STALL_SECONDS", "10")
+    site = """BGNMT_CONTAINER=(sh -c 'echo $$ >"rank-$SLURM_PROCID" && exec "$0" "$@"')"""
+    command = [copy_script("train_multinode.sh", site), "--data", data, "--run", "run", *ENDLESS]
+    job = cluster.submit(*ONE_EACH, *command)
+    wait_until_training(job)
+    os.kill(int(Path("rank-1").read_text()), signal.SIGSTOP)
+    wait_for(lambda: cluster.field(job, "Restarts") == "1")
+    assert "Rank 1 on node2 has not answered for 10 seconds" in log_of(job)
 
 
 def test_a_job_that_meets_its_time_limit_saves_and_requeues(cluster, data):
