@@ -111,12 +111,12 @@ def filter_pairs(
                 ends[span][chunk.keep] = verdicts[:, 1].min(axis=0)
                 progress.advance(len(pairs))
     noise = np.mean([judge(_misaligned(sample[1::2]))[0] for judge in judges], axis=0)
-    related = scores > noise_threshold(scores[scored], noise)
+    related = scored & (scores > noise_threshold(scores[scored], noise))
 
-    weak = scores < np.quantile(scores[scored & related], WEAK_SHARE) if related.any() else scored
+    weak = scores < np.quantile(scores[related], WEAK_SHARE) if related.any() else scored
     _drop_other_languages(selection, scored & weak, pair)
     for span in selection.spans.values():
-        odd = unusualness(selection.lengths[span], (scored & related)[span])
+        odd = unusualness(selection.lengths[span], related[span])
         incomplete = (odd > VERY_UNUSUAL) | ((odd > UNUSUAL) & (ends[span] < UNLIKELY_END))
         selection.drop(Reason.INCOMPLETE, related[span] & incomplete, span)
     selection.drop(Reason.UNRELATED, ~related)

@@ -1,9 +1,10 @@
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import refusal
+from helpers import REPO, refusal
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -89,3 +90,14 @@ def test_a_cut_shard_is_named_before_training_starts(data):
     shard.write_bytes(shard.read_bytes()[:2048])
     assert "train-000002.tar" in refusal("train", "--data", "copy")
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("version", "copies", "checksum"), [(1, 1, 1045670558), (2, 4, 3179471055)]
+)
+def test_stored_data_streams_in_the_order_that_it_always_did(version, copies, checksum):
+    """A run that is resumed by a later bgnmt must get the batches that it would have got."""
+    data = Prepared(REPO / f"tests/fixtures/v{version}/data")
+    data.check_all()
+    assert (data.manifest.format_version, len(data.manifest.copies)) == (version, copies)
+    assert zlib.crc32(Stream(data, 1).rows(0, 1000).tobytes()) == checksum

@@ -23,7 +23,7 @@ from bgnmt.data.stream import Split, Stream
 from bgnmt.parallel import usable_cores
 from bgnmt.runs.checkpoints import Checkpoints
 from bgnmt.training.ds_config import read_config
-from bgnmt.training.loader import shares
+from bgnmt.training.loader import load_updates
 from bgnmt.training.plan import Plan
 from bgnmt.training.ranks import Ranks
 
@@ -49,7 +49,7 @@ def loader_rows(data: Prepared) -> list[tuple[str, str]]:
 
     recipe = data.recipe.resolve(data.recipe.settings() | {"train.batch_tokens": 16384})
     plan = Plan.of(recipe, data.manifest, read_config("zero2"), 1, "fp32")
-    batches = shares(data, plan, Ranks(0, 1, torch.device("cpu")), 0)
+    batches = load_updates(data, plan, Ranks(0, 1, torch.device("cpu")), 0)
     next(batches)
     start = time.perf_counter()
     rate = sum(next(batches).tokens for _ in range(1000)) / (time.perf_counter() - start)

@@ -150,6 +150,7 @@ def gather_corpus(
 
 def gather_inputs(given: dict[str, Any]) -> "Inputs":
     """Turn the values of `text_options`, or of `corpus_options`, into what `prepare` takes."""
+    from bgnmt.corpora.formats import holds_records
     from bgnmt.corpora.inputs import Inputs
 
     for source, target in given["train"]:
@@ -168,7 +169,9 @@ def gather_inputs(given: dict[str, Any]) -> "Inputs":
         for path, *_ in given.get(option, ()):
             if path.resolve() not in [file.resolve() for file in files if file]:
                 raise UserError(f"--{option} names {path}, which is not one of the training files.")
-    if all(len(c.files) == 2 for c in train + valid) and not (exclude or given.get("test")):
+    test = [gather_corpus(given["test"], given)] if "test" in given else []
+    records = [corpus for corpus in exclude if holds_records(corpus.files[0])]
+    if not any(corpus.columns for corpus in train + valid + test + records):
         refuse_options("without a corpus in one file", "columns")
     return inputs
 
