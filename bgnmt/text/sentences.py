@@ -114,7 +114,8 @@ def possible_ends(sentence: str, min_words: int) -> list[int]:
     ends = []
     for match in _STOP.finditer(sentence):
         stop = _Stop.of(match, 0)
-        goes_on = stop.following.islower() and _UNIT.fullmatch(stop.word)
+        is_only_date = len(stop.before.split()) <= 3  # as "През 2007 г." is
+        goes_on = _UNIT.fullmatch(stop.word) and (stop.following.islower() or is_only_date)
         if len(stop.before.split()) >= min_words and not goes_on and not _is_leading(stop.word):
             ends.append(match.end())
     return ends

@@ -90,12 +90,6 @@ def consonants(name: str) -> str:
     return regex.sub(r"^ev|[aeiou]|(.)(?=\1)", "", sound_of(name)).upper()
 
 
-def slot_tokens(tokenizer: "Tokenizer") -> list[int]:
-    """Return the token of each slot, or nothing if the vocabulary was learned without slots."""
-    tokens = [tokenizer.encode(slot)[-1] for slot in SLOTS]
-    return tokens if tokenizer.decode(tokens) == SLOTS else []
-
-
 def has_slots(tokenizer: "Tokenizer") -> bool:
     """Whether the vocabulary has a token for each slot."""
-    return bool(slot_tokens(tokenizer))
+    return tokenizer.decode([tokenizer.encode(slot)[-1] for slot in SLOTS]) == SLOTS

@@ -16,7 +16,7 @@ from bgnmt.text.loops import has_loop
 from bgnmt.text.tokenizers import BOS, Tokenizer
 from bgnmt.translating import doubts
 from bgnmt.translating.alignment import place_marks
-from bgnmt.translating.copies import Slots, missing_copies
+from bgnmt.translating.copies import Slots, has_new_number, missing_copies
 from bgnmt.translating.sentence import Draft, Sentence
 from bgnmt.translating.translation import Translation
 
@@ -38,6 +38,17 @@ class _Candidate(NamedTuple):
     missing_names: int
 
 
+class _Strictness(NamedTuple):
+    all_slots: bool = False
+    no_repeats: bool = False
+
+    def after(self, candidate: _Candidate) -> "_Strictness":
+        faults = set(candidate.translation.doubts) - {doubts.SHORT, doubts.UNFINISHED}
+        has_lost_copies = bool(candidate.missing_names or faults - {doubts.LOOP})
+        has_looped = doubts.LOOP in faults
+        return _Strictness(self.all_slots or has_lost_copies, self.no_repeats or has_looped)
+
+
 @dataclass
 class Attempts:
     """A model with the settings of one request. With `raw`, it makes one attempt and no checks."""
@@ -52,14 +63,18 @@ class Attempts:
 
     def translate(self, sentences: dict[int, Sentence]) -> dict[int, list[Translation]]:
         """Return the best translations of each sentence that fits the context and the slots."""
-        found = self._attempt(sentences, earlier={})
-        again = {n: sentences[n] for n, (best, *_) in found.items() if _is_worth_retrying(best)}
-        second = self._attempt(again, earlier=found)
-        for n in again:
-            if n not in second:  # it does not fit after all
-                del found[n]
-            elif _is_better(second[n][0], found[n][0]):
-                found[n] = second[n]
+        rules = dict.fromkeys(sentences, _Strictness())
+        found = self._attempt(sentences, rules)
+        latest = dict(found)
+        while latest and not self.raw:
+            stricter = {n: rules[n].after(best) for n, (best, *_) in latest.items()}
+            rules = {n: new for n, new in stricter.items() if new != rules[n]}
+            latest = self._attempt(sentences, rules)
+            for n in rules:
+                if n not in latest:  # it does not fit after all
+                    del found[n]
+                elif _is_better(latest[n][0], found[n][0]):
+                    found[n] = latest[n]
 
         with_marks = [c for each in found.values() for c in each if c.draft.sentence.has_marks]
         jobs = [(candidate.draft, candidate.written) for candidate in with_marks]
@@ -78,15 +93,14 @@ class Attempts:
         return {n: list(map(finish, candidates)) for n, candidates in found.items()}
 
     def _attempt(
-        self, sentences: dict[int, Sentence], earlier: dict[int, list[_Candidate]]
+        self, sentences: dict[int, Sentence], rules: dict[int, _Strictness]
     ) -> dict[int, list[_Candidate]]:
         context = min(frozen.model.context for frozen in self.ensemble)
         opening = [BOS, *self.tokenizer.tag(self.target)]
         drafts, sources = {}, []
-        for n, sentence in sentences.items():
-            faults = earlier[n][0].translation.doubts if n in earlier else ()
-            everything = n in earlier and _has_lost_copies(earlier[n][0])
-            copies = self.slots.choose(sentence.copies, everything)
+        for n, (all_slots, no_repeats) in rules.items():
+            sentence = sentences[n]
+            copies = self.slots.choose(sentence.copies, all_slots)
             if len(copies) > len(self.slots.symbols):
                 continue
             slots = dict(zip(self.slots.symbols, copies, strict=False))
@@ -94,7 +108,7 @@ class Attempts:
             tokens = opening + self.tokenizer.encode(draft.source())
             if 2 * len(tokens) <= context or len(sentence.plain) == 1:
                 drafts[n] = draft
-                sources.append(Source(tokens, self.slots.rule(len(slots), doubts.LOOP in faults)))
+                sources.append(Source(tokens, self.slots.rule(copies, no_repeats)))
 
         found = {}
         results = self.run(search_in_batches, sources, self.ensemble, self.settings)
@@ -132,6 +146,8 @@ class Attempts:
                     missing_names += 1
                 else:
                     faults.append(doubts.missing(copy.kind, copy.text))
+            if has_new_number(draft.sentence.copies, text):
+                faults.append(doubts.NEW_NUMBER)
             if has_loop(source, written):
                 faults.append(doubts.LOOP)
             if doubts.is_short(source, written):
@@ -139,14 +155,6 @@ class Attempts:
         rating = score(log_p, length, self.settings.length_penalty)
         translation = Translation(text, rating, log_p, length, complete, tuple(faults))
         return _Candidate(draft, written, translation, missing_names)
-
-
-def _has_lost_copies(candidate: _Candidate) -> bool:
-    return bool(candidate.missing_names or set(candidate.translation.doubts) - set(doubts.WEIGHTS))
-
-
-def _is_worth_retrying(candidate: _Candidate) -> bool:
-    return _has_lost_copies(candidate) or doubts.LOOP in candidate.translation.doubts
 
 
 def _is_better(second: _Candidate, first: _Candidate) -> bool:

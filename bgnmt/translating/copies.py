@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from string import digits
 from typing import Literal, NamedTuple
 
 import regex
@@ -13,7 +14,7 @@ from bgnmt.text.english import english_plural
 from bgnmt.text.languages import base_code
 from bgnmt.text.numbers import NUMBER, find_numbers, number_value, respell_number
 from bgnmt.text.scripts import romanize, script_of_language
-from bgnmt.text.slots import SLOTS, consonants, item_pattern, slot_tokens
+from bgnmt.text.slots import SLOTS, consonants, has_slots, item_pattern
 from bgnmt.text.tokenizers import Tokenizer, WordTokenizer
 
 HIDDEN = "\0"  # covers each character of a copy. Normalised text never holds it
@@ -117,6 +118,12 @@ def missing_copies(copies: Sequence[Copy], translation: str, casing: Casing) -> 
     return [copy for copy in copies if not is_there(copy)]
 
 
+def has_new_number(copies: Sequence[Copy], translation: str) -> bool:
+    """Whether the translation of a sentence with numbers has another one beside them."""
+    numbers = {value for copy in copies for value in find_numbers(copy.text)}
+    return bool(numbers) and not numbers.issuperset(find_numbers(translation))
+
+
 class Slots:
     """The symbols that stand for copies in a model's source and in what it writes.
 
@@ -124,14 +131,14 @@ class Slots:
     learned to copy, and a word-level one gets unknown names, which its tokenizer carries over.
     """
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self.trained = bool(slot_tokens(tokenizer))
-        self.are_digits = not self.trained and not isinstance(tokenizer, WordTokenizer)
-        self.symbols = list(SLOTS if self.trained else "78659432")
-        self.tokens = {s: tokenizer.encode(s)[-1] for s in [*self.symbols, *"01" * self.are_digits]}
-        if not self.trained and not self.are_digits:
-            self.symbols, self.tokens = [f"X{slot}" for slot in SLOTS], {}
-        self.never = tuple(tokenizer.tags.values())
+    def __init__(self, tokenizer: Tokenizer, trained: bool) -> None:
+        self.trained = trained and has_slots(tokenizer)
+        has_pieces = not isinstance(tokenizer, WordTokenizer)
+        self.are_digits = has_pieces and not self.trained
+        names = [f"X{slot}" for slot in SLOTS]
+        self.symbols = list(SLOTS if self.trained else "78659432" if has_pieces else names)
+        self._tokens = {s: tokenizer.encode(s)[-1] for s in [*self.symbols, *digits] if has_pieces}
+        self._tags = tuple(tokenizer.tags.values())
 
     def choose(self, copies: Sequence[Copy], everything: bool) -> list[Copy]:
         """Return the copies that need a slot.
@@ -150,8 +157,15 @@ class Slots:
             kinds |= {"number", "foreign"}
         return [copy for copy in copies if copy.kind in kinds]
 
-    def rule(self, count: int, no_repeats: bool) -> Rule:
-        """Return the rule by which search writes the first `count` symbols once, and no others."""
-        once = tuple(self.tokens[symbol] for symbol in self.symbols[:count] if self.tokens)
-        unused = [token for token in self.tokens.values() if token not in once]
-        return Rule(once, self.never + tuple(unused if count or self.trained else ()), no_repeats)
+    def rule(self, copies: Sequence[Copy], no_repeats: bool) -> Rule:
+        """Return the rule by which search writes a symbol once for each copy, and no others.
+
+        Once the numbers are slots, any digit of the model's own would be an invention.
+        """
+        used = self.symbols[: len(copies)]
+        banned = set(self.symbols) if self.trained else set()
+        if any(self.are_digits or copy.kind == "number" for copy in copies):
+            banned |= set(digits)
+        once = tuple(token for symbol, token in self._tokens.items() if symbol in used)
+        never = [t for symbol, t in self._tokens.items() if symbol in banned and symbol not in used]
+        return Rule(once, (*self._tags, *never), no_repeats)

@@ -24,6 +24,7 @@ LONGEST_ENDING = 3  # letters. More after a slot are a word of their own
 FRAGMENT_WORDS = 5  # lower-case text that is longer is a careless sentence, not a fragment
 
 _POINT_BETWEEN_WORDS = re.compile(rf"(?<=[^ {POINTS}])([{POINTS}]+)(?=\w)")
+_CASED_LETTER = regex.compile(r"\p{LC}")
 _FINAL_STOP = regex.compile(r"(?<!\.|\b\w\.\w|\betc)[.。]$")
 _ENDS_IN_STOP = regex.compile(r"""[\p{Sentence_Terminal}…]["'”“»)]*$""", regex.REVERSE)
 
@@ -87,9 +88,7 @@ class Draft:
         pieces, position = [], start
         for symbol, copy in self.slots.items():
             if start <= copy.start < len(text):
-                is_glued = pieces and position == copy.start
-                pieces += [text[position : copy.start], " " if is_glued else "", symbol]
-                pieces.append(copy.ending if self.endings else "")
+                pieces += [text[position : copy.start], symbol, copy.ending if self.endings else ""]
             if copy.start < len(text):
                 position = max(position, copy.end)
         return "".join(pieces) + text[position:]
@@ -134,7 +133,7 @@ class Draft:
         if not self.slots:
             return written
         symbol = "|".join(self.slots)
-        written = re.sub(rf"({symbol})(?={symbol})", r"\1 ", written)
+        written = re.sub(rf"({symbol})([.,]?)(?={symbol})", r"\1\2 ", written)
         ending = rf"(?:(?!{symbol})[^\W\d_])*"
         pattern = rf"(?:\b(?P<article>[Aa][nN]?) )?(?P<symbol>{symbol})(?P<ending>{ending})"
         return re.sub(pattern, self._fill, written)
@@ -157,4 +156,9 @@ class Draft:
         text = copy.as_written(style, opens=not re.search(r"\w", before))
         if article and is_english and copy.kind in ("term", "name"):
             article = apply_style(article[0] + english_article(text)[1:], style)
+        if (
+            _CASED_LETTER.match(before[-1:])
+            and not self.sentence.plain[: copy.start][-1:].isalnum()
+        ):
+            text = " " + text  # search can force a slot in without its space
         return f"{article} {text}{ending}" if article else text + ending

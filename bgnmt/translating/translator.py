@@ -71,7 +71,7 @@ class Translator:
         self.directions = recipe.data.directions
         vocabulary = tokenizer.decode(range(len(SPECIALS), min(tokenizer.size, 2000)))
         self._alphabets = {s: learned_alphabet(s, vocabulary) for s, _ in self.directions}
-        self._slots = Slots(tokenizer)
+        self._slots = Slots(tokenizer, recipe.data.slots)
         self.run: Callable[..., list[Any]] = run_directly
 
     @classmethod
