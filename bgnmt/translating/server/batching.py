@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 JOB_ITEMS = 128  # a long request is cut into jobs, so that short ones get their turn in between
 BATCH_ITEMS = 512
-WAIT_SHARE = 0.2  # of the last batch's time: how long its callers are given to ask again
-MAX_WAIT_SECONDS = 0.1
+WAIT_SHARE = 0.15  # of the last batch's time: how long its callers are given to ask again
 
 
 class _Job(NamedTuple):
@@ -48,19 +47,21 @@ class Batcher:
         return [results[index] for index in range(len(items))]
 
     def _work(self) -> None:
-        expected, seconds = 1, 0.0
+        expected, deadline = 1, 0.0
         while True:
-            jobs = self._take(expected, min(WAIT_SHARE * seconds, MAX_WAIT_SECONDS))
+            jobs = self._take(expected, deadline)
             started = time.monotonic()
             _run(jobs)
-            seconds = time.monotonic() - started
+            ended = time.monotonic()
             # Busy callers come back at once. A lone caller is never kept waiting for others.
             expected = len(jobs) + len(self._waiting)
+            deadline = ended + WAIT_SHARE * (ended - started)
 
-    def _take(self, expected: int, patience: float) -> list[_Job]:
+    def _take(self, expected: int, deadline: float) -> list[_Job]:
         """Return the oldest job and those that can join it, once `expected` wait or time is up."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting)
+            patience = deadline - time.monotonic()
             self._changed.wait_for(lambda: len(self._waiting) >= expected, patience)
             taken, left, items = list[_Job](), list[_Job](), 0
             for job in self._waiting:
