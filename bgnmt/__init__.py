@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING, Any
 from bgnmt.errors import UserError
 
 if TYPE_CHECKING:
+    from bgnmt.api import prepare, train
     from bgnmt.evaluation.systems import evaluate
     from bgnmt.translating.documents import translate_document
     from bgnmt.translating.translator import Translator
 
-__all__ = ["Translator", "UserError", "evaluate", "translate_document"]
+__all__ = ["Translator", "UserError", "evaluate", "prepare", "train", "translate_document"]
 
 _MODULES = {
     "Translator": "bgnmt.translating.translator",
     "evaluate": "bgnmt.evaluation.systems",
+    "prepare": "bgnmt.api",
+    "train": "bgnmt.api",
     "translate_document": "bgnmt.translating.documents",
 }
 

@@ -20,7 +20,7 @@ BRIEF = {"train.steps": 4, "train.validate_every": 4}
 FIXTURES = REPO / "tests/fixtures/v1"
 LAYERS = ["errors", "storage", "progress", "parallel", "recipe", "text", "corpora", "data", "model"]
 LAYERS += ["decoding", "translating", "evaluation", "filtering", "runs", "training", "describe"]
-LAYERS += ["sweep", "cli", "train", "__main__", "__init__"]
+LAYERS += ["sweep", "api", "cli", "train", "__main__", "__init__"]
 
 
 def test_the_readmes_commands(monkeypatch, sample):

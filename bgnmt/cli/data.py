@@ -207,24 +207,24 @@ def prepare(
     **given: Any,
 ) -> None:
     """Clean and tokenize parallel text, and pack it into shards."""
-    from bgnmt.data.prepare import prepare
-    from bgnmt.describe import describe_data
-    from bgnmt.model.folder import ModelFolder
-    from bgnmt.recipe import NamedSettings, parse_assignments, read_recipe
-    from bgnmt.recipe.layers import layers_for_prepare
+    from bgnmt import api
+    from bgnmt.describe import describe
+    from bgnmt.recipe import parse_assignments
 
     inputs = gather_inputs(given)
-    tokenizer = inherited = None
-    if inputs.tokenizer_from:
-        model = ModelFolder(inputs.tokenizer_from)
-        tokenizer = model.tokenizer
-        inherited = NamedSettings(model.config.origin.recipe_name, model.recipe.settings())
-    name, settings, changes = layers_for_prepare(
-        read_recipe(recipe) if recipe else None, inherited, parse_assignments(assignments)
-    )
     with output(dropped, inputs.paths()) if dropped else nullcontext() as listing:
-        manifest = prepare(inputs, out, name, settings, changes, tokenizer, overwrite, listing)
-    print_table(describe_data(out, manifest))
+        api.prepare(
+            *inputs.train,
+            valid=list(inputs.valid),
+            exclude=list(inputs.exclude),
+            out=out,
+            recipe=recipe,
+            settings=parse_assignments(assignments),
+            tokenizer_from=inputs.tokenizer_from,
+            overwrite=overwrite,
+            dropped=listing,
+        )
+    print_table(describe(out))
 
 
 @click.command(cls=Command)

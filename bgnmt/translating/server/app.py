@@ -122,7 +122,7 @@ class _Api:
         async def respond(request: Request) -> Response:
             if self.local_only and request.url.hostname not in LOOPBACK_NAMES:
                 raise HTTPException(403, "To answer under this name, the server needs --api-key.")
-            size = int(request.headers.get("content-length", MAX_REQUEST_BYTES))
+            size = int(request.headers.get("content-length", 0))
             _check_size(size)
             if len(self.accepted) >= MAX_REQUESTS or sum(self.accepted) + size > MAX_ACCEPTED_BYTES:
                 raise HTTPException(429, "The server is busy. Try again.", {"Retry-After": "1"})
