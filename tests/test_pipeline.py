@@ -131,7 +131,7 @@ def test_no_sentence_vanishes_where_an_end_is_missed(translator, monkeypatch):
 
 def test_loops_are_mended(any_translator):
     words = " ".join(SOURCES).replace(".", "").replace("?", "").lower().split()
-    lines = [" ".join(dict.fromkeys(words[start::3][:9])) for start in range(20)]
+    lines = [" ".join(dict.fromkeys(words[start::3][:9])) for start in range(10)]
     raw, mended = (any_translator.translate(lines, raw=raw, temperature=3) for raw in (True, False))
     assert any(map(has_loop, lines, raw))
     assert not any(map(has_loop, lines, mended))

@@ -24,6 +24,10 @@ def test_items_are_found_whole(item):
     assert copied_items(f"Вижте {item}, моля.", "bg") == [item]
 
 
+def test_an_address_after_a_name_is_an_item_of_its_own():
+    assert copied_items("На Google https://a.bg/x e.", "bg") == ["Google", "https://a.bg/x"]
+
+
 def test_foreign_words_depend_on_the_language():
     assert copied_items("See Москва and Paris, 5% up.", "en") == ["Москва"]
     assert copied_items("コーヒーはGoogleです", "ja") == ["Google"]

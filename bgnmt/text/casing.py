@@ -6,6 +6,7 @@ tokens it takes, and the lower their ids are.
 
 import math
 import re
+from functools import lru_cache
 from typing import Literal
 
 from bgnmt.text.tokenizers import UNK, Tokenizer
@@ -23,6 +24,11 @@ class Casing:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
 
+    @property
+    def has_capitals(self) -> bool:
+        """False if the model was trained on text in lower case."""
+        return _has_capitals(self.tokenizer)
+
     def pieces(self, word: str) -> float:
         """Return how many tokens the word takes, which is infinite if it is unknown."""
         return self._rarity(word)[0]
@@ -34,8 +40,9 @@ class Casing:
 
     def style(self, sentence: str) -> Style:
         """Tell whether a sentence is in capitals, in title case, or neither."""
-        if sentence.isupper() and len(sentence) > 2:
-            return "capitals"
+        if sentence.isupper():  # unless it is only acronyms and initials
+            words = [word for word in WORD.findall(sentence) if len(word) > 1]
+            return "plain" if all(self.usual(word).isupper() for word in words) else "capitals"
         long_words = [word for word in WORD.findall(sentence)[1:] if len(word) > SHORT_WORD]
         if long_words and sentence.lstrip()[0].isupper() and all(map(str.istitle, long_words)):
             # Names have capitals anyway, so at least half of the words must usually have none.
@@ -49,6 +56,8 @@ class Casing:
         if style == "plain" and not sentence.islower():
             return WORD.sub(lambda word: self._without_emphasis(word[0]), sentence)
         usual = WORD.sub(lambda word: self.usual(word[0]), sentence)
+        if not self.has_capitals:
+            return usual
         return re.sub(r"^[^\w\0]*\w", lambda start: start[0].upper()[: len(start[0])], usual)
 
     def _without_emphasis(self, word: str) -> str:
@@ -61,6 +70,12 @@ class Casing:
     def _rarity(self, word: str) -> tuple[float, int]:
         tokens = self.tokenizer.encode(word)
         return math.inf if UNK in tokens else len(tokens), max(tokens, default=0)
+
+
+@lru_cache(maxsize=8)
+def _has_capitals(tokenizer: Tokenizer) -> bool:
+    letters = (piece.lstrip("▁") for piece in tokenizer.pieces)
+    return any(piece.isalpha() and piece.istitle() and len(piece) > 1 for piece in letters)
 
 
 def apply_style(text: str, style: Style) -> str:

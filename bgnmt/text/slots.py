@@ -53,10 +53,11 @@ def item_pattern(language: str) -> regex.Pattern[str]:
     foreign = "(?!)"
     if own := letters_of(script_of_language(language)):
         letter = rf"[\p{{L}}--[\p{{Common}}{own.pattern.replace('|', '')}]]"
+        word = rf"\d{{0,4}}{letter}[{letter}\p{{M}}\d_]*+(?!\p{{LC}})[+\#]{{0,2}}"
         # A lone "e" or "c" is a look-alike typed on the wrong keyboard, as is one inside a word.
-        word = rf"(?![aceopxy]\b)\d{{0,4}}{letter}[{letter}\p{{M}}\d_]*+(?!\p{{LC}})[+\#]{{0,2}}"
-        joint = r"(?:[-./'’&:=]|,?\ |\ &\ )"
-        foreign = rf"(?<![\p{{LC}}{letter}]){word}(?:{joint}{word}|[-.]\d++(?![-,:]\w))*"
+        start = rf"(?![aceopxy]\b)(?!{_LITERAL})"
+        more = rf"(?:[-./'’&:=]|(?:,?\ |\ &\ ){start}){word}|[-.]\d++(?![-,:]\w)"
+        foreign = rf"(?<![\p{{LC}}{letter}])(?![aceopxy]\b){word}(?:{more})*"
     pattern = rf"(?P<literal>{_LITERAL})|(?P<foreign>{foreign})|(?P<number>{NUMBER})"
     return regex.compile(pattern, regex.VERBOSE | regex.VERSION1)
 

@@ -36,7 +36,7 @@ class Sentence:
     given: str  # with marks
     marked: str  # the same, with a space after each point that stood between two words
     plain: str  # that without marks
-    cased: str  # as long as `plain`
+    cased: str  # letter for letter like `plain`, but a careless sentence gets a full stop
     style: Style
     copies: list[Copy]  # in order, and not overlapping
     target: str  # the language to translate into
@@ -71,7 +71,13 @@ class Sentence:
         words = casing.restore(hide(plain, copies), style)
         copies += find_names(words, source, target, casing)
         cased = re.sub(f"{HIDDEN}+", lambda run: plain[run.start() : run.end()], words)
+        if _is_careless(plain) and plain[-1].isalnum() and casing.has_capitals:
+            cased += "."
         return cls(given, marked, plain, cased, style, sorted(copies), target)
+
+
+def _is_careless(text: str) -> bool:
+    return text.islower() and len(text.split()) > FRAGMENT_WORDS
 
 
 @dataclass(frozen=True)
@@ -118,8 +124,7 @@ class Draft:
         if source[-1:] in (",", ";", ":"):
             written = _FINAL_STOP.sub("", written)
             return written if written[-1:] in ",;:，；：" else written + source[-1]
-        is_fragment = not source.islower() or len(source.split()) <= FRAGMENT_WORDS
-        if is_fragment and not _ENDS_IN_STOP.search(source):
+        if not _is_careless(source) and not _ENDS_IN_STOP.search(source):
             return _FINAL_STOP.sub("", written)
         return written
 
