@@ -49,7 +49,7 @@ def test_the_forms_of_a_word_share_their_stems_tokens():
 
 def test_the_threshold_counts_a_word_apart_from_its_punctuation():
     tokenizer = WordTokenizer.learn(Counter({"dog": 1, "dog,": 1, "cat": 1}), 2)
-    assert tokenizer.words[len(SPECIALS) :] == ["dog"]
+    assert tokenizer.pieces[len(SPECIALS) :] == ["dog"]
     assert tokenizer.encode("cat") == [UNK]
 
 

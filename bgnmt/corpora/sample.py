@@ -11,7 +11,6 @@ from typing import NamedTuple
 from bgnmt.storage import check_replaceable, whole_folder
 
 SIZES = {"train": 6000, "dev": 200, "test": 300}
-LABEL = "synthetic sample"
 
 
 def _table(text: str) -> list[list[str]]:

@@ -75,10 +75,6 @@ class Tokenizer:
         """Return what opens a source that is to go into `language`: its marker, or nothing."""
         return [self.tags[language]] if self.tags else []
 
-    def token_id(self, piece: str) -> int | None:
-        """Return the id of one piece of the vocabulary, if it is there."""
-        return self.ids.get(piece)
-
     def decode(self, tokens: Sequence[int], source: str = "", language: str = "") -> str:
         """Return the text of `tokens`, which may be a translation of `source` into `language`."""
         raise NotImplementedError
@@ -107,11 +103,6 @@ class WordTokenizer(Tokenizer):
 
     def __init__(self, stored: bytes) -> None:
         super().__init__(stored, json.loads(stored))
-
-    @property
-    def words(self) -> list[str]:
-        """The vocabulary, by id."""
-        return self.pieces
 
     @classmethod
     def learn(
@@ -146,7 +137,7 @@ class WordTokenizer(Tokenizer):
     def decode(self, tokens: Sequence[int], source: str = "", language: str = "") -> str:
         names = iter(self._unknown_names(source, language) if UNK in tokens else [])
         tokens = [token for token in tokens if token not in self.tags.values()]
-        words = [next(names, "") if token == UNK else self.words[token] for token in tokens]
+        words = [next(names, "") if token == UNK else self.pieces[token] for token in tokens]
         return normalize(re.sub(f" *{self.GLUE} *", "", " ".join(words)))
 
     def _unknown_names(self, source: str, language: str) -> list[str]:
