@@ -146,6 +146,7 @@ def test_all_faults_are_named_at_once(data):
         {"optimizer": {"type": "OneBitAdam"}},
         {"scheduler": {"type": "ReduceLROnPlateau"}},
         {"scheduler": 5},
+        {"optimizer": {"type": "AdamW", "params": "auto"}},
     ],
 )
 def test_what_would_not_train_is_refused_by_a_dry_run(data, config):

@@ -63,7 +63,7 @@ def find_faults(config: Config) -> tuple[Config, list[str]]:
     """Return the entries that can be read further, and a sentence for each fault."""
     sound, faults = {}, []
     for key, value in config.items():
-        found = list(_entry_faults(key, without_auto(value))) if value not in ("auto", None) else []
+        found = list(_entry_faults(key, value)) if value not in ("auto", None) else []
         faults += found
         if not found and key in KEYS and (key not in TABLES or isinstance(value, dict)):
             sound[key] = value
@@ -95,7 +95,7 @@ def _entry_faults(key: str, value: Any) -> Iterator[str]:
             yield f'{key}.{stray} would be ignored. It may belong in "params".'
     else:
         try:
-            DeepSpeedConfig({key: value, "train_micro_batch_size_per_gpu": 1})
+            DeepSpeedConfig({key: without_auto(value), "train_micro_batch_size_per_gpu": 1})
         except ValidationError as error:
             for problem in error.errors():
                 yield f"{'.'.join(map(str, [key, *problem['loc']]))}: {problem['msg']}."
