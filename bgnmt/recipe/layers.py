@@ -11,13 +11,13 @@ from bgnmt.recipe.fields import Fixed, Settings
 from bgnmt.recipe.schema import DEFAULTS, KEYS, Recipe, keys_fixed
 
 FINE_TUNING = {
-    "train.epochs": 3,
     "train.schedule": "cosine",
     "train.warmup": 0.05,
     "train.validate_every": 0.2,
 }
 FINE_TUNING_RATE = 0.25  # of the recipe's peak
 FINE_TUNING_UPDATES_PER_EPOCH = 64  # on a small corpus, the batch shrinks to give this many
+FINE_TUNING_EPOCHS, MAX_FINE_TUNING_EPOCHS = 3, 12  # more, if even batches of one row give too few
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,10 @@ def _fine_tuning(recipe: Recipe, corpus_tokens: int) -> Settings:
         steps = train.steps or train.epochs * corpus_tokens / train.batch_tokens
         peak /= math.sqrt(recipe.model.width * in_updates(train.warmup, math.ceil(steps)))
     small_batch = max(recipe.data.context, corpus_tokens // FINE_TUNING_UPDATES_PER_EPOCH)
+    updates = FINE_TUNING_EPOCHS * FINE_TUNING_UPDATES_PER_EPOCH
+    epochs = max(FINE_TUNING_EPOCHS, round(updates * small_batch / corpus_tokens))
     return FINE_TUNING | {
+        "train.epochs": min(epochs, MAX_FINE_TUNING_EPOCHS),
         "train.batch_tokens": min(train.batch_tokens, small_batch),
         "train.learning_rate": FINE_TUNING_RATE * peak,
         "train.muon_learning_rate": FINE_TUNING_RATE * train.muon_learning_rate,
