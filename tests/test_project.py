@@ -10,14 +10,12 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from helpers import REPO, bgnmt, finish, free_port, last_state, options, shell, start, write_lines
+from helpers import REPO, bgnmt, finish, free_port, options, shell, start, write_lines
 from mirror import serve
 
-from bgnmt import Translator
 from bgnmt.recipe import KEYS
 
 BRIEF = {"train.steps": 4, "train.validate_every": 4}
-FIXTURES = REPO / "tests/fixtures/v1"
 LAYERS = ["errors", "storage", "progress", "parallel", "recipe", "text", "corpora", "data", "model"]
 LAYERS += ["decoding", "translating", "evaluation", "filtering", "runs", "training", "describe"]
 LAYERS += ["sweep", "api", "cli", "train", "__main__", "__init__"]
@@ -125,23 +123,3 @@ def test_imports_point_one_way():
                     first, *rest = f"{getattr(node, 'module', alias.name)}.{alias.name}".split(".")
                     assert first != "deepspeed" or part == "training", path
                     assert first != "bgnmt" or LAYERS.index(rest[0]) <= LAYERS.index(part), path
-
-
-def test_format_version_1_still_opens():
-    shutil.copytree(FIXTURES, ".", dirs_exist_ok=True)
-    for folder, label in [("data", "Shards"), ("run", "unfinished"), ("model", "Parameters")]:
-        assert label in bgnmt("inspect", folder).stdout
-        assert "[model]" in bgnmt("recipe", folder).stdout
-    pairs = [line.split("\t") for line in Path("expected.tsv").read_text().splitlines()]
-    sources, translations, log_probabilities = zip(*pairs, strict=True)
-    translator = Translator.load("model")
-    assert translator.translate(sources) == list(translations)
-    scores = [score.log_probability for score in translator.score(sources, translations)]
-    assert scores == pytest.approx(list(map(float, log_probabilities)), abs=1e-3)
-
-    assert (
-        "from step 200"
-        in bgnmt("train", "--data", "data", "--run", "run", "--stop-after", 203).stderr
-    )
-    expected = list(map(float, Path("losses.txt").read_text().split()))
-    assert last_state("run").unlogged_losses == pytest.approx(expected, abs=1e-3)

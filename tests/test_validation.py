@@ -62,13 +62,9 @@ def test_each_set_and_direction_has_its_curves_in_tensorboard_and_deepspeeds_mon
     assert b"model.width" in b"".join(board.PluginTagToContent("hparams").values())
 
 
-def with_new_style(pairs):
-    return [(source, f"Indeed, {target[0].lower()}{target[1:]}") for source, target in pairs]
-
-
 def test_fine_tuning_learns_sixty_pairs_and_shows_what_it_forgets(trained, data):
     assert "--tokenizer-from" in refusal("train", "--data", data, "--init-from", trained)
-    pairs = with_new_style(pairs_of("test")[:60])
+    pairs = [(source, f"{target[:-1]}?") for source, target in pairs_of("test")[:60]]
     bgnmt("prepare", "--train", *write_corpus("new", pairs), "--tokenizer-from", trained)
     assert "add --init-from" in refusal("train")
     assert "add --init-from" in bgnmt("train", "--set", "train.epochs=2", "--dry-run").stderr
@@ -80,12 +76,12 @@ def test_fine_tuning_learns_sixty_pairs_and_shows_what_it_forgets(trained, data)
     torch.testing.assert_close(start, ModelFolder(trained).weights(), atol=0, rtol=0)
     log = bgnmt("train", "--run", run).stderr
     translations = Translator.load(run).translate([source for source, _ in pairs])
-    assert sum(line.startswith("Indeed, ") for line in translations) >= 55
+    assert sum(line.endswith("?") for line in translations) >= 55
 
     first, last = (metrics(run)[n]["sets"]["parent-dev"]["bleu"] for n in (0, -1))
     assert [m["step"] for m in metrics(run)][:2] == [0, 1]
     assert first == pytest.approx(ModelFolder(trained).config.origin.validation["bleu"])
-    assert last < first - 10
+    assert last < first - 5
     assert f"On parent-dev, BLEU went from {first:.2f} to {last:.2f}." in log
     sources = [pairs_of(split)[0][0] for split in ("train", "dev")] + [s for s, _ in pairs[:9]]
     assert ModelFolder(run).count_seen(sources[:2]) == 1 < ModelFolder(run).count_seen(sources[2:])

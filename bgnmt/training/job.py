@@ -177,11 +177,6 @@ def _explaining_failures(plan: Plan) -> Iterator[None]:
                 f"Out of memory. Run the command again with {_ways_to_save_memory(plan)}. Each "
                 "update keeps its batch."
             ) from None
-        if isinstance(error, torch._dynamo.exc.ShortenTraceback):
-            raise UserError(
-                "torch.compile failed. It needs a C compiler, Python's headers and a recent GPU. "
-                f"To do without it, add --set train.compile=false. ({str(error).splitlines()[0]})"
-            ) from None
         raise
 
 
