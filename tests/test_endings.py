@@ -24,7 +24,6 @@ from helpers import (
     sample_corpus,
     start,
     start_ranks,
-    wait_for,
     wait_until_training,
 )
 
@@ -263,8 +262,6 @@ def test_how_many_skipped_updates_are_too_many(whole, applied, at_end, fails):
 def test_a_second_job_is_refused(endless, train):
     (first,) = endless(1)
     assert f"in use by process {first.pid}" in refusal(*train)
-    Path("run/lock").unlink()  # it takes the lock again
-    wait_for(Path("run/lock").exists)
     first.terminate()
     finish(first, status=75)
 

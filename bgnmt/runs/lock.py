@@ -59,11 +59,11 @@ class RunLock:
         """Call before writing: a job that was suspended for long may have been taken for dead."""
         if not self.path.parent.is_dir():
             raise UserError(f"{self.path.parent} has been moved or deleted, so nothing is saved.")
-        with suppress(FileExistsError):
-            if not self.path.exists():  # the user has deleted it, and no other job has come
-                self._beat("x")
-        if not self.is_mine():
-            raise UserError(f"Another job has taken over {self.path.parent}, so this one stops.")
+        if not self.is_mine():  # with no lock at all, that job may have come and finished
+            raise UserError(
+                f"Another job has taken over {self.path.parent}, or its lock was deleted, so this "
+                "one stops."
+            )
 
     def _remove_if_dead(self) -> None:
         holder = self._holder()

@@ -62,7 +62,7 @@ def conclude(
         origin, fine_tuning = model.config.origin, bool(record.initial_weights_checksum)
         outcome += _describe_model(run, origin, keeps_latest_model(texts, fine_tuning))
         if fine_tuning:
-            outcome += _compare_with_start(run, origin, state)
+            outcome += _compare_with_start(run, origin, state, texts)
     if record.synthetic:
         outcome.append("This run is on the built-in synthetic sample, not on real text.")
     log.info(" ".join(outcome))
@@ -79,7 +79,9 @@ def _describe_model(run: Run, origin: Origin, is_latest: bool) -> list[str]:
     return [f"The best model, {path}, has {score}."]
 
 
-def _compare_with_start(run: Run, origin: Origin, state: State) -> list[str]:
+def _compare_with_start(
+    run: Run, origin: Origin, state: State, texts: Sequence[ValidationText]
+) -> list[str]:
     """Say what fine-tuning has gained, and what it has cost on the other validation sets."""
     if not origin.step:
         return [
@@ -90,8 +92,10 @@ def _compare_with_start(run: Run, origin: Origin, state: State) -> list[str]:
     if not (0 in entries and origin.step in entries):
         return []
     start, now = entries[0], entries[origin.step]
+    before, after = start.get("sets", {}), now.get("sets", {})
+    others = [text.name for text in texts if not text.chooses_model]
     return [f"It began at {start['valid_bleu']:.2f}."] + [
-        f"On {label}, BLEU went from {scores['bleu']:.2f} to {now['sets'][label]['bleu']:.2f}."
-        for label, scores in start.get("sets", {}).items()
-        if label in now.get("sets", {}) and scores["bleu"] != start["valid_bleu"]
+        f"On {name}, BLEU went from {before[name]['bleu']:.2f} to {after[name]['bleu']:.2f}."
+        for name in others
+        if name in before and name in after
     ]
