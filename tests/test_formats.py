@@ -149,6 +149,18 @@ def test_the_markup_inside_a_tmx_segment_is_left_out():
     assert read("a.tmx", as_tmx([(marked, "Yes,\nit is.")])) == PAIRS[:1]
 
 
+def test_a_tmx_placeholder_parts_words_and_a_region_is_never_both_sides():
+    assert read("a.tmx", as_tmx([("Два<ph>br</ph>реда.", "x")])) == [("Два реда.", "x")]
+    units = as_tmx([("color", "colour"), ("a", "grey")], codes=("en-US", "en-GB"))
+    units = units.replace(b'<tuv xml:lang="en-US"><seg>a</seg></tuv>', b"")
+    assert read("a.tmx", units, ("en-US", "en-GB")) == [("color", "colour"), ("", "grey")]
+
+
+def test_codes_on_every_row_are_no_header():
+    rows = "bg\ten\tДа.\tYes.\nbg\ten\tНе.\tNo.\n"
+    assert read("a.tsv", rows, columns=("3", "4")) == [("Да.", "Yes."), ("Не.", "No.")]
+
+
 def test_a_line_break_in_a_workbook_is_white_space():
     ((source, _),) = read("a.xlsx", as_workbook([("Два_x000D_\nреда.", "Two lines.")]))
     assert source.split() == ["Два", "реда."]
@@ -166,6 +178,7 @@ def test_a_quotation_is_told_from_a_spreadsheets_quotes():
     [
         ("a.csv", "bg,en\nДа.,Yes.\nДа, така е.,Yes.\n", "line 3: 3 columns"),
         ("a.csv", 'bg,en\nДа.,Yes.\n"Не.,No.\nДа.,Yes.\n', "line 3: this is not valid CSV"),
+        ("a.sgm", '<refset setid="news">\n<seg id="1">Да.</seg>', "JSON or XML"),
         ("a.txt", as_csv(PAIRS), "in a file named .csv"),
         ("a.json", json.dumps(NESTED, indent=1), "one object on each line"),
         ("a.jsonl", '{"de": "Ja", "en": "Yes"}', "its keys are de, en"),

@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -213,7 +213,7 @@ def _read_tmx(file: TextFile, languages: Pair, columns: Pair | None) -> Iterator
                     for segment in variant
                     if _tag(segment) == "seg"
                 }
-                source, target = (texts.get(_best_code(texts, code), "") for code in wanted)
+                source, target = (texts.get(code, "") for code in _best_codes(texts, wanted))
                 seen.update(texts)
                 any_pair = any_pair or bool(source and target)
                 yield source, target
@@ -235,14 +235,19 @@ def _segment_text(element: ElementTree.Element) -> str:
     for child in element:
         if _tag(child) not in _TMX_CODES:
             parts.append(_segment_text(child))
+        elif _tag(child) == "ph" and parts[-1][-1:].strip() and (child.tail or "")[:1].isalnum():
+            parts.append(" ")  # a line break or a picture, which parts the words beside it
         parts.append(child.tail or "")
     return "".join(parts)
 
 
-def _best_code(codes: Iterable[str], language: str) -> str:
-    """Return the code that stands for a language: itself, or else one with another region."""
-    fitting = [code for code in codes if base_code(code) == base_code(language)]
-    return max(fitting, key=lambda code: same_code(code, language), default="")
+def _best_codes(codes: Collection[str], languages: Pair) -> Iterator[str]:
+    """Yield the code that stands for each language: itself, or else one with another region."""
+    for language, other in (languages, languages[::-1]):
+        exact = [code for code in codes if same_code(code, language)]
+        near = [code for code in codes if base_code(code) == base_code(language)]
+        regions_matter = base_code(language) == base_code(other)
+        yield next(iter(exact if regions_matter else exact + near), "")
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Corpus:
             found = {sentence for pair in self.pairs(settings) for sentence in pair}
         else:
             lines = list(file.lines())
-            refuse_markup(file, "".join(lines[:1]))
+            refuse_markup(file, next(filter(str.strip, lines), ""))
             found = {part for line in lines for part in (line, *_CELL_BOUNDARY.split(line))}
             found.update(cell for line in lines for cell in line.split("\t"))
             with suppress(UserError):  # then it is no table

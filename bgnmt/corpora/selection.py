@@ -214,8 +214,9 @@ def _few_slips(corpus: Corpus, lengths: np.ndarray, max_share: float) -> list[Sl
 
 
 def _describe(slip: Slip, corpus: Corpus) -> str:
+    unit = "line" if len(corpus.files) == 2 else "pair"
     return (
-        f"The sides of {corpus} slip near line {slip.start + 1:,}: from there to about line "
-        f"{slip.stop:,}, each source's translation seems to stand {abs(slip.shift)} line(s) "
+        f"The sides of {corpus} slip near {unit} {slip.start + 1:,}: from there to about {unit} "
+        f"{slip.stop:,}, each source's translation seems to stand {abs(slip.shift)} {unit}(s) "
         f"{'below' if slip.shift > 0 else 'above'} it."
     )

@@ -36,10 +36,12 @@ def table_rows(file: TextFile) -> Iterator[Row]:
 
 def refuse_markup(file: TextFile, first_line: str) -> None:
     """Stop if a file that is to be read as lines of text turns out to be JSON or XML."""
-    if re.match(r'\s*(\[?\s*\{\s*"[^"]*"\s*:|<\?xml|<tmx)', first_line):
+    if re.match(
+        r'\s*(\[?\s*\{\s*"[^"]*"\s*:|<\?xml|<(tmx|srcset|refset|tstset|doc|seg)\b)', first_line
+    ):
         raise UserError(
-            f"{file} holds JSON or XML, not plain sentences. Name it .jsonl or .tmx, and give it "
-            "alone, as with --corpus FILE."
+            f"{file} holds JSON or XML, not plain sentences. If it is JSON Lines or TMX, name it "
+            ".jsonl or .tmx and give it alone, as with --corpus FILE. Convert anything else."
         )
 
 
@@ -151,9 +153,13 @@ def _find_header(
             "two numbers counted from 1."
         )
     indices = [int(column) - 1 for column in columns or ("1", "2")]
-    for count, cells in enumerate(top, start=1):
-        if named := columns_named(cells, languages):
-            return count, indices if columns else named
+    naming = [columns_named(cells, languages) for cells in top]
+    for count, named in enumerate(naming, start=1):
+        if named and not columns:
+            return count, named
+        # Some tables give the languages' codes on every row, beside the sentences.
+        if named and (set(named) == set(indices) or naming.count(named) == 1):
+            return count, indices
     return 0, indices
 
 
