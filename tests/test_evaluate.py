@@ -10,6 +10,7 @@ from sacrebleu.metrics import BLEU, CHRF, TER
 from bgnmt import UserError
 from bgnmt.evaluation import systems
 from bgnmt.evaluation.metrics import Likelihood
+from bgnmt.evaluation.quantities import loses_number
 
 TARGETS = [target for _, target in pairs_of("test")[:80]]
 
@@ -118,6 +119,32 @@ def test_faults_are_counted_for_any_system():
     }
     assert "number: 1 of 2 lines" in bgnmt("evaluate", *arguments).stdout
     assert "250 euros" in Path("report.html").read_text().partition("<h2>Lost or changed")[2]
+
+
+@pytest.mark.parametrize(
+    ("bulgarian", "same", "other"),
+    [
+        ("1,250 кг", ["1.250", "1.25"], ["1250", "1,250"]),
+        ("3,141", ["3.141"], ["3,141"]),
+        ("1\xa0250", ["1,250", "1250", "1 250"], ["1.250"]),
+        ("1 234,567", ["1,234.567"], ["1,234,567"]),
+        ("1.250", ["1,250", "1.250"], ["125"]),
+        ("80,000", ["80,000"], ["80.000", "80"]),
+        ("1.000.000 в 11,20", ["11:20, 1,000,000"], ["1,000,000"]),
+        ("5 и 5", ["5 and 5"], ["5"]),
+    ],
+)
+def test_numbers_are_read_by_their_language(bulgarian, same, other):
+    for english in same + other:
+        assert loses_number(bulgarian, english, ("bg", "en")) == (english in other)
+    assert not any(loses_number(english, bulgarian, ("en", "bg")) for english in same)
+
+
+def test_a_number_that_is_a_thousand_times_off_is_lost():
+    found = systems.evaluate(
+        hypotheses=["1250 kg", "1.25 kg"], source=["1,250 кг"] * 2, references=[["1.25 kg"] * 2]
+    )
+    assert found.results["faults"]["lost_numbers"] == {"lines": [1], "of": 2}
 
 
 def test_a_model_is_scored_on_a_changed_source(translator):

@@ -87,7 +87,7 @@ def main() -> None:
     if args.news:
         sources, references = read(args.news)
         texts = translate(sources)
-        for name, fault in find_faults(sources, texts, references, "bg").items():
+        for name, fault in find_faults(sources, texts, references, ("bg", "en")).items():
             row(f"News lines with {name.replace('_', ' ')}", f"{len(fault.lines)} of {fault.of}")
         pairs = zip(sources, texts, strict=True)
         invented = sum("in writing" in text and "писмен" not in source for source, text in pairs)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from bgnmt.evaluation.metrics import Lines
+from bgnmt.evaluation.quantities import loses_number
 from bgnmt.text.loops import has_loop
-from bgnmt.text.numbers import find_numbers, lost_numbers
+from bgnmt.text.numbers import find_numbers
 from bgnmt.text.slots import copied_items, lost_items
 
 # A translation is a length outlier beyond this factor of its reference's length, plus the slack.
@@ -20,19 +21,19 @@ class Fault(NamedTuple):
 
 
 def find_faults(
-    sources: Lines, translations: Lines, references: Lines, source_language: str
+    sources: Lines, translations: Lines, references: Lines, languages: tuple[str, str]
 ) -> dict[str, Fault]:
     """Return each kind of fault by its name. Without `sources`, nothing can count as lost."""
     rows = list(zip(sources or [""] * len(references), translations, references, strict=True))
     verdicts: dict[str, list[bool | None]] = {}  # None for a line that cannot have the fault
     if sources:
         verdicts["lost_numbers"] = [
-            bool(lost_numbers(source, text)) if find_numbers(source) else None
+            loses_number(source, text, languages) if find_numbers(source) else None
             for source, text, _ in rows
         ]
         verdicts["lost_items"] = [
-            bool(lost_items(source, text, source_language))
-            if copied_items(source, source_language)
+            bool(lost_items(source, text, languages[0]))
+            if copied_items(source, languages[0])
             else None
             for source, text, _ in rows
         ]

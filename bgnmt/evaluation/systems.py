@@ -116,8 +116,9 @@ def evaluate(
     }
     if nltk:
         results["nltk_bleu"] = nltk_bleu(translations, wanted)
-    language = languages[0] if model else _language_of(sources)
-    faults = find_faults(sources, translations, wanted[0], language)
+    if not model:
+        languages = _language_of(sources), to or _language_of(wanted[0]) or languages[1]
+    faults = find_faults(sources, translations, wanted[0], languages)
     results["faults"] = {name: fault._asdict() for name, fault in faults.items()}
     for name in changes:
         assert model is not None
@@ -140,7 +141,7 @@ def usual_languages(to: str | None) -> tuple[str, str]:
 
 
 def _language_of(lines: Lines) -> str:
-    """Return the language whose script tells foreign words apart, or "" if that is unclear."""
+    """Return the language of a text, or "" if that is unclear."""
     return identify(excerpt(lines)) or ("bg" if script_of_text(lines) == "Cyrillic" else "")
 
 
