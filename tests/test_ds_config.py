@@ -104,6 +104,17 @@ def test_numbers_override_the_recipe_and_are_told_and_recorded(data):
     assert metrics("run")[-1]["lr"] == pytest.approx(0.002)  # a shipped config keeps the schedule
 
 
+def test_a_schedulers_rate_and_a_momentum_reach_muon(data):
+    config = scheduled("WarmupLR", warmup_max_lr=PEAK / 100, warmup_num_steps=2)
+    bgnmt(*command_for(data, config), "--stop-after", 1)
+    assert Run(Path("run")).record().recipe.train.muon_learning_rate == pytest.approx(0.01 / 100)
+    config["optimizer"] = {"type": "Muon", "params": {"momentum": 0.5}}
+    assert "another optimizer" in refusal(*command_for(data, config))
+    bgnmt(*command_for(data, config, "half"), "--stop-after", 1)
+    usual, half = (Run(Path(run)).checkpoints.tensors(1, "momentum") for run in ("run", "half"))
+    torch.testing.assert_close(half["decoder.blocks.0.up"], 10 * usual["decoder.blocks.0.up"])
+
+
 def test_a_batch_that_follows_the_ranks_is_kept_on_resuming(data):
     command = command_for(data, {"train_micro_batch_size_per_gpu": 2})
     assert "updates of 512 tokens" in bgnmt(*command, "--dry-run", "--ranks", 4).stdout
@@ -146,6 +157,7 @@ def test_all_faults_are_named_at_once(data):
         {"optimizer": {"type": "OneBitAdam"}},
         {"scheduler": {"type": "ReduceLROnPlateau"}},
         {"scheduler": 5},
+        scheduled("OneCycleLR", max_lr=0.01, epochs=1, steps_per_epoch=10),
         {"optimizer": {"type": "AdamW", "params": "auto"}},
     ],
 )
@@ -185,14 +197,16 @@ def torch_lion(parameters, lr, betas, weight_decay):
     return Lion(parameters, {})
 
 
-def torch_lamb(parameters, lr, betas, weight_decay):
+def torch_lamb(parameters, lr, betas, weight_decay, max_coeff):
     class Lamb(torch.optim.AdamW):
         @torch.no_grad()
         def step(self):
             before = {w: w.clone() for w in self.param_groups[0]["params"]}
             super().step()  # at rate 1, its change is Lamb's direction
             for w, old in before.items():
-                w.copy_(old - lr * (old.norm() / (old - w).norm()).clamp(0.01, 10) * (old - w))
+                w.copy_(
+                    old - lr * (old.norm() / (old - w).norm()).clamp(0.01, max_coeff) * (old - w)
+                )
 
     return Lamb(parameters, 1, betas, weight_decay=weight_decay)
 
@@ -203,9 +217,10 @@ def torch_lamb(parameters, lr, betas, weight_decay):
         ("Adam", {"betas": [0.8, 0.9], "adam_w_mode": False}, torch.optim.Adam),
         ("Adam", {"betas": [0.8, 0.9]}, torch.optim.AdamW),
         ("SGD", {"momentum": 0.5}, torch.optim.SGD),
+        ("SGD", {"momentum": 0.5, "nesterov": True}, torch.optim.SGD),
         ("Adagrad", {}, torch.optim.Adagrad),
         ("Lion", {"betas": [0.8, 0.9]}, torch_lion),
-        ("Lamb", {"betas": [0.8, 0.9]}, torch_lamb),
+        ("Lamb", {"betas": [0.8, 0.9], "max_coeff": 0.05}, torch_lamb),
     ],
 )
 def test_each_optimizer_does_what_its_entry_says(data, name, params, theirs):

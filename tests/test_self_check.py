@@ -1,11 +1,8 @@
 """Compiling, and what a run does when the compiled model is wrong or cannot be made."""
 
-from functools import partial
-
 import pytest
 import torch
-from engines import start_engine
-from helpers import NO_DROPOUT, assert_same_run, bgnmt, refusal
+from helpers import NO_DROPOUT, assert_same_run, bgnmt, on_ranks, refusal
 
 from bgnmt.training.plan import Plan
 
@@ -24,7 +21,7 @@ def compile_with(monkeypatch):
             return backend(graph, inputs)
 
         monkeypatch.setattr(
-            torch, "compile", lambda f, mode, **more: real(f, backend=noting, **more)
+            torch, "compile", lambda f, mode=None, **more: real(f, backend=noting, **more)
         )
         return graphs
 
@@ -89,11 +86,31 @@ def test_without_a_compiler_auto_goes_on_and_true_fails(data, compile_with, monk
     assert "needs a C compiler" in log and "goes on uncompiled" in log and "Saved at step 2" in log
 
 
-def test_a_batch_of_another_size_runs_uncompiled(data, compile_with):
-    graphs = compile_with(as_traced)
-    _, loose = start_engine(data)
-    engine, fitted = start_engine(data, **{"train.compile": True, "model.dropout": 0})
-    engine.compiler.enabled = True
-    assert fitted.fits == [True] and loose.batches[0].sizes != fitted.batches[0].sizes
-    update = partial(engine.update, 0)
-    assert update(fitted).loss == pytest.approx(update(loose).loss) and len(graphs) == 1
+# Rank 1 alone has a batch that is too large in its third update, or has no compiler.
+ON_EACH_RANK = """
+import os, torch
+from bgnmt.training import loader
+compile_, load, is_odd = torch.compile, loader._load, os.environ["RANK"] == "1"
+
+def backend(graph, inputs):
+    if is_odd and {has_no_compiler}:
+        raise FileNotFoundError("cc")
+    return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+def load_oddly(stream, plan, ranks, sizes, update):
+    return load(stream, plan, ranks, None if is_odd and update == 2 else sizes, update)
+
+torch.compile = lambda function, mode=None, **more: compile_(function, backend=backend, **more)
+loader._load = load_oddly
+"""
+
+
+@pytest.mark.parametrize(("has_no_compiler", "config"), [(False, "zero2"), (True, "zero3")])
+def test_ranks_take_the_plain_path_together(data, has_no_compiler, config):
+    command = ["--data", data, *NO_DROPOUT, "--stop-after", 5, "--deepspeed_config", config]
+    setup = ON_EACH_RANK.format(has_no_compiler=has_no_compiler)
+    setup += "from bgnmt.training.plan import Plan; Plan.compiles = lambda *_: True"
+    log = on_ranks(2, *command, "--run", "two", setup=setup)
+    assert ("goes on uncompiled" in log) == has_no_compiler
+    bgnmt("train", *command, "--run", "plain")
+    assert_same_run("two", "plain", tolerance=2e-5)

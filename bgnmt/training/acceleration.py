@@ -24,7 +24,7 @@ class Compiler:
     def __init__(self) -> None:
         self.enabled = False
         self.failure: str | None = None  # why compiling failed on this rank
-        self._is_first_use = False
+        self.is_first_use = False
 
     def wrap(self, function: Callable[..., Any], cuda_graphs: bool = False) -> Callable[..., Any]:
         """Return a function that runs `function`, compiled while this is enabled."""
@@ -37,9 +37,9 @@ class Compiler:
                 try:
                     return compiled(*arguments)
                 except Exception as error:
-                    if not self._is_first_use or isinstance(error, torch.OutOfMemoryError):
+                    if not self.is_first_use or isinstance(error, torch.OutOfMemoryError):
                         raise
-                    # The other ranks may have succeeded, so this one must finish the update too.
+                    # The other ranks may have succeeded, so this one must finish the pass too.
                     compiled = function
                     self.failure = (
                         "torch.compile failed. It needs a C compiler, Python's headers and a "
@@ -53,16 +53,16 @@ class Compiler:
     def compiling(self) -> Iterator[None]:
         """Enable the compiled functions for their first calls. A failure is noted, not raised."""
         torch.compiler.reset()
-        self.enabled = self._is_first_use = True
+        self.enabled = self.is_first_use = True
         # Or the backward pass would be compiled, and fail, in the middle of DeepSpeed's.
         with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
             yield
-        self.enabled = self._is_first_use = False
+        self.enabled = self.is_first_use = False
 
     @contextmanager
-    def paused(self, pause: bool) -> Iterator[None]:
-        """Use the plain functions if `pause`, as for a batch that would be compiled anew."""
-        before, self.enabled = self.enabled, self.enabled and not pause
+    def paused(self) -> Iterator[None]:
+        """Use the plain functions for a while."""
+        before, self.enabled = self.enabled, False
         yield
         self.enabled = before
 

@@ -22,6 +22,13 @@ SHIPPED = (
 # DeepSpeed's schedulers that `train.schedule` has a name for.
 SCHEDULERS = {"cosine": "WarmupCosineLR", "linear": "WarmupDecayLR", "constant": "WarmupLR"}
 
+# The parameters of optimizers that only a DeepSpeed config can set, with their defaults.
+OPTIMIZER_DETAILS: dict[str, Config] = {
+    "muon": {"momentum": 0.95},
+    "lamb": {"bias_correction": True, "min_coeff": 0.01, "max_coeff": 10.0},
+    "sgd": {"nesterov": False},
+}
+
 # For "auto". DeepSpeed's own values would reserve gigabytes.
 ZERO_SIZES = {
     "reduce_bucket_size": 50_000_000,
@@ -103,7 +110,10 @@ def resolve_config(
 ) -> Config:
     """Return what DeepSpeed gets. The recipe must already hold the values that `given` sets."""
     config = without_auto(copy.deepcopy(given))
-    config.pop("optimizer", None)  # ours does what it says
+    params = look_up(config, "optimizer.params", {})
+    details = OPTIMIZER_DETAILS.get(recipe.train.optimizer, {})
+    # Without a type, DeepSpeed ignores this entry. Our optimizer reads it.
+    config["optimizer"] = {"params": {key: params[key] for key in details if key in params}}
     config |= {
         "train_micro_batch_size_per_gpu": split.micro_rows,
         "gradient_accumulation_steps": split.accumulation,

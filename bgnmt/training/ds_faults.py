@@ -109,7 +109,7 @@ def _entry_faults(key: str, value: Any) -> Iterator[str]:
                 log.warning(f'The key "{key}" of the DeepSpeed config has no effect.')
 
 
-def scheduler_faults(scheduler: Config) -> Iterator[str]:
+def scheduler_faults(scheduler: Config, steps: int) -> Iterator[str]:
     """Build the scheduler of a resolved config, as DeepSpeed will."""
     from deepspeed.runtime import lr_schedules
 
@@ -125,5 +125,7 @@ def scheduler_faults(scheduler: Config) -> Iterator[str]:
         built = kind(optimizer, **params)
         optimizer.step()
         built.step()
+        if getattr(built, "total_steps", steps) < steps:  # OneCycleLR would then raise
+            yield f"The scheduler ends after {built.total_steps} of the run's {steps} updates."
     except Exception as error:  # it raises all kinds
         yield f"scheduler.params: {error}."

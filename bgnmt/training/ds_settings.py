@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from bgnmt.recipe import Recipe, Settings
-from bgnmt.training.ds_config import SCHEDULERS, Config, look_up, without_auto
+from bgnmt.training.ds_config import OPTIMIZER_DETAILS, SCHEDULERS, Config, look_up, without_auto
 
 ADAM = {"lr": 1e-3, "betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0.0}
 # Each optimizer's parameters, with the values that DeepSpeed gives to those that are left out.
@@ -21,16 +21,7 @@ OPTIMIZERS: dict[str, Config] = {
     "muon": dict.fromkeys([*ADAM, "muon_lr", "adam_lr"], "auto"),
 }
 # Parameters that our optimizers have one value of.
-FIXED_PARAMETERS = {
-    "amsgrad": False,
-    "bias_correction": True,
-    "dampening": 0,
-    "lr_decay": 0,
-    "max_coeff": 10,
-    "min_coeff": 0.01,
-    "momentum": 0.95,  # Muon's
-    "nesterov": False,
-}
+FIXED_PARAMETERS = {"amsgrad": False, "bias_correction": True, "dampening": 0, "lr_decay": 0}
 IMPLEMENTATION_PARAMETERS = {"torch_adam", "adam_w_mode", "foreach", "fused", "ns_method"}
 
 
@@ -57,6 +48,15 @@ def settings_in(config: Config, recipe: Recipe, ranks: int, faults: list[str]) -
             "factor on the noam schedule, and fits no other."
         )
     return settings
+
+
+def muon_rate_in_step(layer: Settings, recipe: Recipe) -> Settings:
+    """If a layer moves the peak rate, return Muon's rate moved by the same factor."""
+    train, peak = recipe.train, layer.get("train.learning_rate")
+    uses_muon = layer.get("train.optimizer", train.optimizer) == "muon"
+    if not uses_muon or not isinstance(peak, int | float) or peak == train.learning_rate:
+        return {}
+    return {"train.muon_learning_rate": train.muon_learning_rate * peak / train.learning_rate}
 
 
 def sets_schedule(config: Config) -> bool:
@@ -95,7 +95,10 @@ def _optimizer(entry: Config, faults: list[str]) -> Settings:
     for key, value in without_auto(given).items():
         if key in OPTIMIZERS[rule] or key in IMPLEMENTATION_PARAMETERS:
             continue
-        if key not in FIXED_PARAMETERS:
+        if key in OPTIMIZER_DETAILS.get(rule, {}):
+            if not (isinstance(value, int | float) and 0 <= value < (1 if rule == "muon" else 1e6)):
+                faults.append(f"optimizer.params.{key} cannot be {value}.")
+        elif key not in FIXED_PARAMETERS:
             faults.append(f"optimizer.params.{key} is not a parameter of {name} here.")
         elif value != FIXED_PARAMETERS[key]:
             faults.append(f"optimizer.params.{key} can only be {FIXED_PARAMETERS[key]}.")
@@ -128,7 +131,7 @@ def _schedule(entry: Config, recipe: Recipe) -> Settings:
     names = {kind: name for name, kind in SCHEDULERS.items()}
     schedule, params = names.get(entry.get("type", ""), "custom"), entry.get("params") or {}
     if schedule == "custom":
-        return {"train.schedule": schedule}
+        return {"train.schedule": schedule, "train.steps": params.get("total_steps")}
     if schedule != "cosine":  # DeepSpeed's defaults; those of the cosine are the recipe's
         peak = 1e-3 if schedule == "linear" else None
         params = {"warmup_num_steps": 1000, "warmup_max_lr": peak} | params

@@ -11,6 +11,7 @@ import deepspeed
 import torch
 from torch import Tensor
 
+from bgnmt.data.batch import Batch
 from bgnmt.data.prepared import Prepared
 from bgnmt.model.attention import without_cudnn_attention
 from bgnmt.model.transformer import Transformer
@@ -57,7 +58,7 @@ class Engine:
         self.compiler = Compiler()
         accelerate(self.model, self.compiler, plan, ranks.device)
 
-        self.optimizer = ShardedOptimizer(self.model, settings)
+        self.optimizer = ShardedOptimizer(self.model, settings, plan.optimizer_details)
         noam = partial(NoamLR, width=plan.recipe.model.width, warmup=plan.warmup)
         try:
             self.deepspeed, *_ = deepspeed.initialize(
@@ -116,6 +117,7 @@ class Engine:
         else:
             log.info("The compiled model gives the plain model's loss and gradient.")
             self.compiler.enabled = True
+            self._stand_in = checked._replace(weight=math.nan)
         if self.ranks.device.type == "cuda":
             for orthogonalizer in self.optimizer.orthogonalizers.values():
                 orthogonalizer.capture()
@@ -123,6 +125,18 @@ class Engine:
 
     def update(self, step: int, part: MicroBatches, flags: Sequence[bool] = ()) -> Update:
         """Train on this rank's `part` of an update, and find out if any rank raises each flag."""
+        if self.compiler.enabled:
+            # All ranks must take the same path: the two finish their gradients in different
+            # orders, and ZeRO adds them up by order. Asking first would cost a wait. So a rank
+            # whose part is too large spoils the update, and then all repeat it uncompiled.
+            mine = part if part.fits else self._stand_in
+            update = self._update(step, mine, [*flags, not part.fits])
+            if not update.flags.pop():
+                return update
+        with self.compiler.paused():
+            return self._update(step, part, flags)
+
+    def _update(self, step: int, part: MicroBatches, flags: Sequence[bool]) -> Update:
         scaler_before = self.scaler.state()
         while True:  # an overflow in fp16 costs no batch: it is tried again at a lower loss scale
             can_retry = self.scaler.can_fall
@@ -149,10 +163,9 @@ class Engine:
         self.compiler.begin_update()
         for number, batch in enumerate(part.batches):
             self._seed_dropout(f"{self.plan.recipe.train.seed} {step} {self.ranks.rank} {number}")
-            with self.compiler.paused(not part.fits[number]):
-                loss, cross_entropy = self.deepspeed(batch.to(self.ranks.device))
-                self._cross_entropies.append(cross_entropy)
-                self.deepspeed.backward(loss / divisor, scale_wrt_gas=False)
+            loss, cross_entropy = self._forward(batch.to(self.ranks.device))
+            self._cross_entropies.append(cross_entropy)
+            self.deepspeed.backward(loss / divisor, scale_wrt_gas=False)
             self.deepspeed.step()
         if not self._totals:  # DeepSpeed found the gradient's norm by itself
             self._read_totals(torch.zeros_like(divisor))
@@ -169,6 +182,13 @@ class Engine:
             flags=[count > 0 for count in raised],
         )
 
+    def _forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        losses, compiler = self.deepspeed(batch), self.compiler
+        if compiler.is_first_use and compiler.enabled and any(self.ranks.gather(compiler.failure)):
+            compiler.enabled = False  # on every rank, if even one has no compiler
+            return self.deepspeed(batch)
+        return losses
+
     def _read_totals(self, squared_norm: Tensor) -> Tensor:
         """Return the gradient's norm, and note the other totals. This is an update's one wait."""
         sums = self.ranks.add_up(torch.stack([squared_norm, *self._cross_entropies]))
@@ -181,7 +201,7 @@ class Engine:
         """Take a gradient all the way to the optimizer, and change nothing."""
         scaler_before, self.optimizer.trial = self.scaler.state(), {}
         with internals.schedule_paused(self.deepspeed):
-            update = self.update(0, part)
+            update = self._update(0, part, [])
         gradients, self.optimizer.trial = self.optimizer.trial, None
         self.scaler.restore(scaler_before)
         return Trial(update.loss, update.gradient_norm, gradients)

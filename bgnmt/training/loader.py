@@ -21,7 +21,7 @@ UPDATES_AHEAD = 8  # each is read by a thread of its own, which hides a server's
 
 # Compiled code takes batches of one size, which is chosen from the first updates of the run.
 SAMPLED_UPDATES = 16
-SPARE_DEVIATIONS = 5  # so that a batch is very rarely larger, and then runs uncompiled
+SPARE_DEVIATIONS = 5  # so that a batch is very rarely larger, and its update runs uncompiled
 SIZE_MULTIPLES = Sizes(picks=64, source=16, text=16)
 
 
@@ -29,7 +29,7 @@ class MicroBatches(NamedTuple):
     """One rank's part of an update."""
 
     batches: list[Batch]
-    fits: list[bool]  # whether each has the size that was compiled for
+    fits: bool  # whether they all have the size that was compiled for
     weight: float  # the sum of the loss weights
     tokens: int  # without padding
 
@@ -62,7 +62,7 @@ def _load(
     recipe, rows = plan.recipe, stream.micro_batches(update, plan.split, ranks.rank)
     batches = [make_batch(part, recipe.model, recipe.train.source_loss, sizes) for part in rows]
     weight = sum(float(batch.weights.numpy().sum()) for batch in batches)
-    fits = [batch.sizes == sizes for batch in batches]
+    fits = all(batch.sizes == sizes for batch in batches)
     return MicroBatches(batches, fits, weight, int(np.count_nonzero(rows)))
 
 

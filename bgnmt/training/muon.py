@@ -18,7 +18,6 @@ from bgnmt.training.partitions import Partition
 
 log = logging.getLogger(__name__)
 
-MOMENTUM = 0.95
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # from Keller Jordan's Muon
 NEWTON_SCHULZ_STEPS = 5
 

@@ -26,7 +26,6 @@ MOMENTS = {
     "adagrad": ["variance"],
     "sgd": ["momentum"],
 }
-LAMB_TRUST = (0.01, 10.0)  # the limits of its trust ratio, as in DeepSpeed
 
 Group = dict[str, Any]
 State = dict[str, Tensor]
@@ -35,8 +34,8 @@ State = dict[str, Tensor]
 class ShardedOptimizer(torch.optim.Optimizer):
     """Three groups of parameters: embeddings, the layers' matrices, and gains with biases."""
 
-    def __init__(self, model: Transformer, settings: TrainSettings) -> None:
-        self.settings = settings
+    def __init__(self, model: Transformer, settings: TrainSettings, details: Group) -> None:
+        self.settings, self.details = settings, details
         self.updates = 0  # how many have been applied; the engine keeps it current
         self.overflow = False  # if set, `step` does nothing
         self.trial: dict[Partition, Tensor] | None = (
@@ -100,9 +99,9 @@ class ShardedOptimizer(torch.optim.Optimizer):
 
     def _muon(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
         orthogonalizer = self.orthogonalizers[self.partitions[weights]]
-        momentum = state["momentum"].lerp_(gradient, 1 - muon.MOMENTUM)
+        momentum = state["momentum"].lerp_(gradient, 1 - self.details["momentum"])
         direction = orthogonalizer.direction.view_as(weights)
-        direction.copy_(gradient.lerp(momentum, muon.MOMENTUM))  # Nesterov's look ahead
+        direction.copy_(gradient.lerp(momentum, self.details["momentum"]))  # Nesterov's look ahead
         orthogonalizer()
         # The schedule moves one rate. Muon's keeps its ratio to that.
         rate = group["lr"] * self.settings.muon_learning_rate / self.settings.learning_rate
@@ -136,11 +135,14 @@ class ShardedOptimizer(torch.optim.Optimizer):
             self.updates + 1,
             self.partitions[weights],
         )
-        mean = state["momentum"].lerp_(gradient, 1 - beta1) / (1 - beta1**count)
-        square = state["variance"].lerp_(gradient.square(), 1 - beta2) / (1 - beta2**count)
+        mean = state["momentum"].lerp_(gradient, 1 - beta1)
+        square = state["variance"].lerp_(gradient.square(), 1 - beta2)
+        if self.details["bias_correction"]:
+            mean, square = mean / (1 - beta1**count), square / (1 - beta2**count)
         direction = mean / (square.sqrt() + self.settings.epsilon) + group["weight_decay"] * weights
         size, change = (partition.squared_norms(x, self.device) for x in (weights, direction))
-        ratios = torch.where(size * change > 0, (size / change).sqrt().clamp(*LAMB_TRUST), 1)
+        ratios = (size / change).sqrt().clamp(self.details["min_coeff"], self.details["max_coeff"])
+        ratios = torch.where(size * change > 0, ratios, 1)
         trust = dict(zip(partition.shapes, ratios.tolist(), strict=True))
         for fragment in partition.fragments:
             rate = group["lr"] * trust[fragment.name]
@@ -159,4 +161,7 @@ class ShardedOptimizer(torch.optim.Optimizer):
 
     def _sgd(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
         gradient = gradient.add(weights, alpha=group["weight_decay"])
-        weights.sub_(state["momentum"].mul_(group["betas"][0]).add_(gradient), alpha=group["lr"])
+        direction = state["momentum"].mul_(group["betas"][0]).add_(gradient)
+        if self.details["nesterov"]:
+            direction = gradient.add(direction, alpha=group["betas"][0])
+        weights.sub_(direction, alpha=group["lr"])

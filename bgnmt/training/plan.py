@@ -19,6 +19,7 @@ from bgnmt.runs.run import Run, RunRecord, installed_versions
 from bgnmt.training.checks import check_data, check_parent, check_resume, check_start
 from bgnmt.training.devices import fastest_precision
 from bgnmt.training.ds_config import (
+    OPTIMIZER_DETAILS,
     Config,
     choose_precision,
     look_up,
@@ -27,13 +28,11 @@ from bgnmt.training.ds_config import (
     resolve_scheduler,
 )
 from bgnmt.training.ds_faults import find_faults, scheduler_faults
-from bgnmt.training.ds_settings import sets_schedule, settings_in
+from bgnmt.training.ds_settings import muon_rate_in_step, sets_schedule, settings_in
 from bgnmt.training.ranks import Ranks
 from bgnmt.training.request import Request, requeued
 
 log = logging.getLogger(__name__)
-
-NO_NUMBER = ("auto", None)
 
 
 @dataclass(frozen=True)
@@ -74,6 +73,12 @@ class Plan:
         """What the model computes in: bf16, fp16 or fp32."""
         enabled = (name for name in ("bf16", "fp16") if self.deepspeed_config[name]["enabled"])
         return next(enabled, "fp32")
+
+    @property
+    def optimizer_details(self) -> Config:
+        """The optimizer's parameters that the recipe has no settings for."""
+        defaults = OPTIMIZER_DETAILS.get(self.recipe.train.optimizer, {})
+        return defaults | self.deepspeed_config["optimizer"]["params"]
 
     def compiles(self, device: torch.device) -> bool:
         """Whether the run tries `torch.compile`."""
@@ -134,7 +139,7 @@ def make_plan(
     )
     if old:
         check_resume(old, record, request, run, step)
-        _check_same_scheduler(old, plan, run)
+        _check_same_details(old, record, run)
         record.extended_at = old.extended_at if record.steps == old.steps else step
     elif request.extend:
         raise UserError(f"There is no run to extend in {run.folder}.")
@@ -157,38 +162,34 @@ def _apply_config(
     name = request.deepspeed_config or (None if old else "zero2")
     config, faults = find_faults(read_config(name) if name else old.deepspeed_file if old else {})
     before = plan_for(Recipe.resolve(settings, corpus_tokens), config={})
-    layer = {}
-    if name or request.recipe:  # otherwise the run's stored recipe has these values already
-        layer = settings_in(config, before.recipe, before.split.ranks, faults)
-    if old and "train.batch_tokens" in layer and look_up(config, "train_batch_size") in NO_NUMBER:
-        layer["train.batch_tokens"] = old.recipe.train.batch_tokens  # whatever the ranks now are
-    if old and not sets_schedule(config) and "scheduler" in old.deepspeed_file:
-        config["scheduler"] = old.deepspeed_file["scheduler"]
-
     in_effect = before.recipe.settings() | {
         "train.steps": before.steps,
         "train.warmup": before.warmup,
         "train.batch_tokens": before.split.rows * before.recipe.data.context,
     }
-    changed = [key for key in layer if layer[key] != in_effect[key]]
+    layer = {}
+    if name or request.recipe:  # otherwise the run's stored recipe has these values already
+        layer = settings_in(config, before.recipe, before.split.ranks, faults)
+    if old:
+        _keep_to_run(old, config, layer)
+
     asked = {"train.steps" if key == "train.epochs" else key for key in request.changes}
-    for key in filter(asked.__contains__, changed):
-        if name:
-            faults.append(f"It makes {key} {layer[key]}, but --set makes it {in_effect[key]}.")
-        del layer[key]
-    if changed := [key for key in changed if key in layer]:
+    for key in sorted(asked & layer.keys()):
+        if (value := layer.pop(key)) != in_effect[key] and name:
+            faults.append(f"It makes {key} {value}, but --set makes it {in_effect[key]}.")
+    if "train.muon_learning_rate" not in asked:
+        layer = muon_rate_in_step(layer, before.recipe) | layer
+    if changed := [key for key in layer if layer[key] != in_effect[key]]:
         settings = overlay(settings, layer)
 
     try:
         plan = plan_for(Recipe.resolve(settings, corpus_tokens), config=config)
-        scheduler = plan.deepspeed_config["scheduler"]
+        faults += scheduler_faults(plan.deepspeed_config["scheduler"], plan.steps)
     except UserError as error:
         faults += str(error).splitlines()
         schedule = {"schedule": layer.get("train.schedule", before.recipe.train.schedule)}
-        scheduler = resolve_scheduler(
-            config, before.recipe.train.model_copy(update=schedule), 10, 2
-        )
-    faults += scheduler_faults(scheduler)
+        train = before.recipe.train.model_copy(update=schedule)
+        faults += scheduler_faults(resolve_scheduler(config, train, 10, 2), 0)
     if faults:
         listed = "".join(f"\n  {fault}" for fault in faults)
         raise UserError(f"The DeepSpeed config {name or 'of this run'} cannot be used:{listed}")
@@ -198,21 +199,34 @@ def _apply_config(
     return plan, config
 
 
-def _check_same_scheduler(old: RunRecord, plan: Plan, run: Run) -> None:
-    """The recipe does not hold all of a scheduler's parameters, so compare the rest."""
+def _keep_to_run(old: RunRecord, config: Config, layer: Settings) -> None:
+    """Where a config is silent, or depends on the ranks, a run goes on as it began."""
+    if "train.batch_tokens" in layer and look_up(config, "train_batch_size", "auto") == "auto":
+        layer["train.batch_tokens"] = old.recipe.train.batch_tokens
+    if not sets_schedule(config) and "scheduler" in old.deepspeed_file:
+        config["scheduler"] = old.deepspeed_file["scheduler"]
+    if "optimizer" not in config and "optimizer" in old.deepspeed_file:
+        config["optimizer"] = old.deepspeed_file["optimizer"]
 
-    def shape(config: Config) -> Config:
-        lengths = ("total_num_steps", "warmup_num_steps", "T_max", "total_steps")
-        params = config["scheduler"]["params"]
-        return {"type": config["scheduler"]["type"]} | {
-            key: value for key, value in params.items() if key not in lengths
-        }
 
-    if (before := shape(old.deepspeed_config)) != (now := shape(plan.deepspeed_config)):
-        raise UserError(
-            f"{run.folder} has another scheduler: {before}, not {now}. Choose another --run to "
-            "start afresh."
-        )
+def _check_same_details(old: RunRecord, new: RunRecord, run: Run) -> None:
+    """The recipe lacks some parameters of the scheduler and the optimizer, so compare those."""
+
+    def details(record: RunRecord, entry: str) -> Config:
+        lengths = ["total_num_steps", "warmup_num_steps"]  # which --extend may change
+        for key in ("T_max", "total_steps"):
+            if look_up(record.deepspeed_file, f"{entry}.params.{key}") == "auto":
+                lengths.append(key)
+        params = look_up(record.deepspeed_config, f"{entry}.params", {})
+        kind = look_up(record.deepspeed_config, f"{entry}.type", record.recipe.train.optimizer)
+        return {"type": kind} | {key: x for key, x in params.items() if key not in lengths}
+
+    for entry in ("scheduler", "optimizer"):
+        if (before := details(old, entry)) != (now := details(new, entry)):
+            raise UserError(
+                f"{run.folder} has another {entry}: {before}, not {now}. Choose another --run to "
+                "start afresh."
+            )
 
 
 def _after_requeueing(request: Request, data: Prepared, old: RunRecord) -> Request:
