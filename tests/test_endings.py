@@ -292,14 +292,24 @@ def test_a_frozen_rank_is_named(endless, frozen):
     assert marker.exists()
 
 
-def test_a_rank_that_hangs_with_a_heartbeat_is_named_too(train):
-    setup = before("_update", "step == 3 and rank == 0 and threading.Event().wait()")
-    setup += "from bgnmt.training import watchdog; watchdog.SLOW_BEATS = watchdog.STALL_BEATS + 1"
-    setup += before("_step", "self.ranks.watchdog.interval = 0.04")
-    ranks = start_ranks(2, *train[1:], setup=setup, env={"BGNMT_STALL_SECONDS": "24"})
-    log = [finish(rank, status=1)[1] for rank in ranks][1]
-    assert "is 2 seconds late" in log
-    assert f"Rank 0 on {os.uname().nodename} has kept the others waiting" in log
+@pytest.mark.parametrize(
+    ("hang", "blamed"),
+    [
+        ("rank == 1", f"Rank 1 on {os.uname().nodename}"),
+        ("not setattr(self.ranks.watchdog, 'in_gpu_update', True)", "A GPU or the network"),
+    ],
+    ids=["one rank", "all in an update"],
+)
+def test_ranks_that_hang_with_a_heartbeat_are_given_up_too(train, hang, blamed):
+    quicken = "setattr(self.ranks.watchdog, 'interval', 0.04)"
+    setup = before("_update", f"step == 3 and ({quicken}, {hang} and threading.Event().wait())")
+    setup += "from bgnmt.training import watchdog; watchdog.SLOW_BEATS = 2 * watchdog.STALL_BEATS"
+    env = {"BGNMT_STALL_SECONDS": "24", "BGNMT_STALLED_FILE": str(Path("stalled").resolve())}
+    ranks = start_ranks(2, *train[1:], setup=setup, env=env)
+    log = [finish(rank, status=1)[1] for rank in ranks][0]  # noqa: RUF015
+    assert f"Warning: {blamed} has kept the ranks waiting for 2 seconds." in log
+    assert f"Error: {blamed} has kept the ranks waiting for 4 seconds, so the job ends" in log
+    assert Path("stalled").exists()
 
 
 def test_a_mistake_is_told_once_and_before_any_rank_leaves(train):

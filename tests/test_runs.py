@@ -237,9 +237,15 @@ def test_a_damaged_best_model_is_named_and_rebuilt(whole, damage):
         assert ModelFolder(Path(folder)).config == ModelFolder(whole).config
 
 
-def test_a_best_model_whose_checkpoint_is_gone_too_gives_way_to_the_newest(train):
+def test_a_best_model_with_no_checkpoint_keeps_sound_weights_or_gives_way_to_the_newest(train):
     frozen = options({"train.learning_rate": 1e-30, "train.muon_learning_rate": 1e-30})
     bgnmt(*train, *frozen, "--set", "train.keep_checkpoints=2", "--stop-after", 17)
+    best = ModelFolder(Path("run")).config
+    cut("run/model/sentencepiece.model")
+    assert "its own weights" in bgnmt(*train, "--stop-after", 17).stderr
+    assert ModelFolder(Path("run")).config == best
+    (aside,) = Path("run").glob("model-damaged-*")
+    shutil.rmtree(aside)
     shutil.rmtree("run/model")
     assert "The best was step 5, which has no" in bgnmt(*train, "--stop-after", 17).stderr
     assert ModelFolder(Path("run")).config.origin.step == 17

@@ -22,7 +22,7 @@ from bgnmt.runs.run import Run
 # One line of metrics.jsonl: the numbers of one step.
 Entry = dict[str, Any]
 
-# Dense bf16 FLOP/s, by part of the device's name, from NVIDIA's data sheets.
+# Dense 16-bit FLOP/s, by part of the device's name, from NVIDIA's data sheets.
 PEAK_FLOPS = {
     "H100 PCIe": 756e12,
     "H100 NVL": 835e12,
@@ -115,15 +115,16 @@ def _as_markdown(samples: list[list[str]]) -> str:
     )
 
 
-def peak_flops(device: torch.device, bf16: bool) -> float:
+def peak_flops(device: torch.device, precision: str) -> float:
     """Return the rate that MFU is a share of: the data sheet's, or that of a large product."""
     on_gpu = device.type == "cuda"
-    if on_gpu and bf16:
+    if on_gpu and precision != "fp32":
         for name, flops in PEAK_FLOPS.items():
             if name in torch.cuda.get_device_name(device):
                 return flops
     size, times = 4096 if on_gpu else 768, []
-    x = torch.ones(size, size, device=device, dtype=torch.bfloat16 if bf16 else torch.float32)
+    dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+    x = torch.ones(size, size, device=device, dtype=dtype)
     for _ in range(4):
         start = time.perf_counter()
         product(x, x)[0, 0].item()

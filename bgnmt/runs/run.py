@@ -1,6 +1,7 @@
 """The run folder, and the models that are made from it."""
 
 import logging
+import time
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -152,9 +153,8 @@ class Run:
             inputs = save_inputs(self.inputs, data, texts, [h for h in hashes if h is not None])
         record.write(self.root / RUN_RECORD)
 
-        if state.best and not model:
-            self._clear_model_folder(state.step)
-            self._rebuild_best_model(self.model, state)
+        if not model:
+            self._mend_best_model(state)
         return inputs.validation
 
     def best_model(self) -> ModelFolder | None:
@@ -166,7 +166,9 @@ class Run:
     def offer_best_model(
         self, weights: dict[str, "Tensor"], step: int, scores: dict[str, float]
     ) -> None:
-        """Keep these weights if they beat the folder's model, or if that is gone or damaged."""
+        """Keep these weights if they beat the best model so far."""
+        if not self.best_model():
+            self._mend_best_model(self.checkpoints.newest_whole() or State())
         model = self.best_model()
         if not model or is_better(scores, model.config.origin.validation):
             self.replace_best_model(weights, step, scores)
@@ -189,7 +191,7 @@ class Run:
         storage.check_replaceable(out)
         if not step and not average:
             if self.exists and not self.best_model() and (state := self.state()).best:
-                self._rebuild_best_model(out, state)
+                self._rebuild_best_model(out, state, self.model)
             else:
                 best = ModelFolder(self.folder)
                 weights = best.weights()
@@ -210,20 +212,31 @@ class Run:
         description = f"mean of steps {steps}" if average else DESCRIPTIONS[WEIGHTS]
         self._save_model(out, mean, steps[-1], description, {})
 
-    def _rebuild_best_model(self, out: Path, state: State) -> None:
-        """Make it from its own checkpoint, or from the newest if that one is no longer whole."""
-        try:
-            self.checkpoints.state(state.best_step)
-            step, scores, remark = state.best_step, state.best, ""
-        except UserError:
-            step, scores = state.step, {}
-            remark = f" The best was step {state.best_step}, which has no checkpoint."
-        kind = self.record().validated_kind
-        log.warning(
-            f"{self.folder / MODEL_IN_RUN} is missing or damaged. Rebuilding it from the "
-            f"checkpoint of step {step}.{remark}"
-        )
-        weights = self.checkpoints.tensors(step, kind)
+    def _mend_best_model(self, state: State) -> None:
+        """Set a damaged model aside, and make a new one if the run has had one."""
+        aside = self.root / f"{MODEL_IN_RUN}-damaged-{time.strftime('%Y%m%d-%H%M%S')}"
+        if self.model.exists():
+            self.model.rename(aside)
+            log.warning(f"{self.folder / MODEL_IN_RUN} is damaged. It is now {aside.name}.")
+        if state.best:
+            self._rebuild_best_model(self.model, state, aside)
+
+    def _rebuild_best_model(self, out: Path, state: State, damaged: Path) -> None:
+        """Take its weights if they are sound, else its checkpoint's, else the newest one's."""
+        from safetensors.torch import load_file
+
+        step, scores, kind = state.best_step, state.best, self.record().validated_kind
+        if _has_sound_weights(damaged, step):
+            weights, source = load_file(damaged / MODEL_WEIGHTS), "its own weights, which are sound"
+        else:
+            source = f"the checkpoint of step {step}"
+            try:
+                self.checkpoints.state(step)
+            except UserError:
+                source = f"step {state.step}. The best was step {step}, which has no checkpoint"
+                step, scores = state.step, {}
+            weights = self.checkpoints.tensors(step, kind)
+        log.warning(f"Rebuilding the missing or damaged best model from {source}.")
         self._save_model(out, weights, step, DESCRIPTIONS[kind], scores)
 
     def _clear_model_folder(self, step: int) -> None:
@@ -269,6 +282,14 @@ class Run:
             f"The tokenizer in {self.inputs} is damaged. `bgnmt train --run {self.folder}` copies "
             "it from the data again."
         )
+
+
+def _has_sound_weights(model: Path, step: int) -> bool:
+    """Whether what is left of a damaged model's config names this step and its weights' SHA-256."""
+    with suppress(OSError):
+        config = (model / CONFIG).read_text(errors="replace")
+        return f'"step": {step},' in config and storage.checksum(model / MODEL_WEIGHTS) in config
+    return False
 
 
 def _validation_texts_of(parent: ModelFolder) -> list[ValidationText]:

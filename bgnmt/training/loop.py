@@ -81,7 +81,7 @@ class Trainer:
         self.engine.warm_up(self.data)
 
         flops_per_token = 6 * count_parameters(plan.recipe, plan.vocab_size) * plan.recipe.passes
-        peak = self.ranks.size * peak_flops(self.ranks.device, plan.precision != "fp32")
+        peak = self.ranks.size * peak_flops(self.ranks.device, plan.precision)
         self.peak_tokens_per_second = peak / flops_per_token
 
     def _train(self, last_step: int) -> None:
@@ -140,8 +140,8 @@ class Trainer:
             self.batches = next(self.updates)
         save_due = time.monotonic() - self.last_save > 60 * self.settings.save_minutes
         flags = [self.stop.made, self.problem is not None, save_due]
-        self.ranks.arrive()
-        self.last_update = update = self.engine.update(self.state.step, batches, flags)
+        with self.ranks.updating():
+            self.last_update = update = self.engine.update(self.state.step, batches, flags)
         self.signalled, failed, save_due = update.flags
         self.tokens += update.tokens
         health.track_update(self.state, update.loss, update.applied)

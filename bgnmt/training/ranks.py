@@ -52,6 +52,16 @@ class Ranks:
         if self.watchdog:
             self.watchdog.arrivals += 1
 
+    @contextmanager
+    def updating(self) -> Iterator[None]:
+        """Enclose an update. On GPUs none takes minutes, so the watchdog can tell that it hangs."""
+        self.arrive()
+        if self.watchdog:
+            self.watchdog.in_gpu_update = self.device.type == "cuda"
+        yield
+        if self.watchdog:
+            self.watchdog.in_gpu_update = False
+
     def explain(self, error: UserError | OSError) -> str:
         """Word an error, with the place where it arose if that is not rank 0."""
         text = str(error)

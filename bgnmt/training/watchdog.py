@@ -47,7 +47,7 @@ class Watchdog:
     """Ends this process, with a message, once another rank has stopped answering."""
 
     def __init__(self, rank: int, size: int) -> None:
-        self.rank, self.arrivals = rank, 1
+        self.rank, self.arrivals, self.in_gpu_update = rank, 1, False
         self.interval = stall_seconds() / STALL_BEATS
         self.heartbeats = [Heartbeat()] * size
         self.stopped = threading.Event()
@@ -93,19 +93,20 @@ class Watchdog:
                 late = [0]
             if silent:  # if even our own heartbeat does not come back, rank 0's store is frozen
                 culprits = [0] if silent_for[self.rank] >= STALL_BEATS // 2 else silent
-                self._give_up(culprits, f"has not answered for {self._time(STALL_BEATS)}")
-            elif late and waited >= SLOW_BEATS:
-                self._give_up(late, f"has kept the others waiting for {self._time(waited)}")
-            elif late and waited and waited % STALL_BEATS == 0 and self._speaks(late):
-                log.warning(f"Rank {self._name(late)} is {self._time(waited)} late. Waiting on.")
+                fault = f"{self._name(culprits)} has not answered for {self._time(STALL_BEATS)}"
+                self._give_up(culprits, fault)
+            elif waited and waited % STALL_BEATS == 0 and (late or self.in_gpu_update):
+                subject = self._name(late) if late else "A GPU or the network"
+                fault = f"{subject} has kept the ranks waiting for {self._time(waited)}"
+                if waited >= SLOW_BEATS:
+                    self._give_up(late, fault)
+                if self._speaks(late):
+                    log.warning(f"{fault}.")
 
     def _give_up(self, culprits: list[int], fault: str) -> None:
         if not self._speaks(culprits):  # a launcher ends all ranks once one has failed
             time.sleep(STALL_BEATS // 8 * self.interval)
-        log.error(
-            f"Rank {self._name(culprits)} {fault}, so the job ends. Nothing can be saved without "
-            "it; the same command resumes from the last checkpoint."
-        )
+        log.error(f"{fault}, so the job ends. The same command resumes from the last checkpoint.")
         if marker := os.environ.get("BGNMT_STALLED_FILE"):  # slurm/launch.sh then requeues
             with suppress(OSError):
                 Path(marker).touch()
@@ -116,7 +117,8 @@ class Watchdog:
 
     def _name(self, ranks: list[int]) -> str:
         hosts = sorted({self.heartbeats[rank].host for rank in ranks} - {""})
-        return ", ".join(map(str, ranks)) + (f" on {', '.join(hosts)}" if hosts else "")
+        name = f"Rank {', '.join(map(str, ranks))}"
+        return f"{name} on {', '.join(hosts)}" if hosts else name
 
     def _time(self, beats: int) -> str:
         return f"{beats * self.interval:.0f} seconds"
