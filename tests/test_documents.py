@@ -35,7 +35,7 @@ title: Заглавие
 
 | Име | Брой |
 |-----|-----:|
-| Иван | 5 |
+| Иван | <img alt="Знак"> |
 
 Подзаглавие
 ---
@@ -44,7 +44,7 @@ title: Заглавие
 print("здравей")
 ```
 
-<div align="center"><b>Блок</b></div>
+<div align="center"><b>Блок</b><img alt="Лого"></div>
 
 [^1]: Бележка
 """
@@ -117,11 +117,11 @@ HOSTILE = st.lists(
 class StandIn:
     """Gives each passage to a function, and keeps those that it saw."""
 
-    def __init__(self, change):
-        self.change, self.passages = change, []
+    def __init__(self, change, languages=("bg", "en")):
+        self.change, self.languages, self.passages = change, languages, []
 
     def direction(self, to=None):
-        return "bg", "en"
+        return self.languages
 
     def translate_passages(self, passages):
         self.passages += passages
@@ -168,9 +168,52 @@ def check_with_msgfmt(catalogue):
 def test_markdown(newline):
     prose = ["Първа", "глава*", "Текст с", "[връзка", "снимка", "Задача", "Вложена", "точка"]
     prose += ["Цитат<br>и", "Име", "Брой", "Иван", "Подзаглавие", "Блок", "Бележка"]
+    prose += ["Лого", "Знак"]
     expected = with_latin(MARKDOWN, *prose).replace(") и ![", ") i ![")
     found = translated("\ufeff" + MARKDOWN.replace("\n", newline), "markdown")
     assert found == "\ufeff" + expected.replace("\n", newline)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '+++\ntitle = "код"\n\ntags = ["а_б"]\n+++\nТекст\n',
+        '{\n  "title": "код",\n  "draft": true\n}\n\nТекст\n',
+        "Текст\n{% highlight c %}\n// код\n\nx *= 2;\n{% endhighlight %}\nТекст\n",
+        "- Текст\n\n  {%- raw -%}\n  # код\n  x = 1\n  {%- endraw -%}\n- Текст\n",
+        "{{< highlight go >}}\n// код\nx := 1\n{{< /highlight >}}\n\nТекст\n",
+        "{% raw %}\nТекст\n```\nкод\n```\n{% endraw %}\n",
+        "{% highlight c %}\n\nТекст\n",
+        "Текст\n: Текст\n: Текст\n\nТекст\n\n:   Текст <abbr title='Текст'>x</abbr>\n",
+        "Текст\nТекст\n: Текст\nТекст\n: Текст\n",
+        "Текст $5 Текст `$HOME код` Текст $x_код$ Текст $`код`$\n",
+        'Текст <span translate="no">Бояна <span>*и*</span> код</span> Текст\n',
+        '[Текст <b class="notranslate">код</b>](а) <img translate=no alt="код"> Текст\n',
+        'Текст `<img alt="Тук">` Текст <img alt="Текст">\n\n<p><img alt="Текст">Текст</p>\n',
+    ],
+)
+def test_markdown_as_sites_write_it(text, newline):
+    text = text.replace("\n", newline)
+    document = translate_document(rewriting(romanize), text, "markdown")
+    assert document == (with_latin(text, "Текст"), [])
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        '<table><tr><td translate="no">Име<tr><td>Текст</table>',
+        '<table><thead translate="no"><tr><th>Име<tbody><tr><td>Текст</table>',
+        '<table><tr><td translate="no"><table><tr><td>Име</table>Име<td>Текст</table>',
+        '<ul><li class="notranslate"><p>Име<li>Текст</ul>',
+        '<ul><li class="notranslate">Име<ul><li>Име<li>Име</ul><li>Текст</ul>',
+        '<dl><dt translate="no">Име<dd>Текст</dl>',
+        '<p translate="no"><b>Име<h2>Текст</h2><p translate="no">Име<hr/>Текст',
+        '<div translate="no"><p>Име<p>Име</div>Текст',
+    ],
+)
+def test_an_opt_out_ends_with_its_element_though_end_tags_are_left_out(page):
+    assert translated(page, "html") == with_latin(page, "Текст")
 
 
 def test_html():
@@ -215,6 +258,37 @@ def test_subtitles_keep_their_times_and_share_out_a_sentence():
     assert model.passages[1:] == [["Кой е?"], ["Аз съм."], ["Това изречение продължава тук."]]
 
 
+def test_a_pause_or_a_named_speaker_begins_a_new_subtitle_passage():
+    text = "1\n00:00:01,000 --> 00:00:02,000\nИВАН: Здравей\nМАРИЯ: Как си\n\n"
+    text += "2\n00:10:00,000 --> 00:10:02,000\nпосле в\n10:30 тръгнахме\n"
+    model = rewriting(romanize)
+    assert translate_document(model, text, "srt").text == romanize(text)
+    assert model.passages == [["ИВАН: Здравей"], ["МАРИЯ: Как си"], ["после в 10:30 тръгнахме"]]
+
+
+@pytest.mark.parametrize(
+    ("source", "message", "expected"),
+    [
+        ("bg", "Из_ход", "_Изход"),
+        ("bg", "По&ле user_name", "&Поле user_name"),
+        ("bg", "Невалидно поле user_name", None),
+        ("bg", "Отвори my_file.txt или моят_файл.txt", None),
+        ("bg", "Отдел R&D", None),
+        ("bg", "Виж https://a.org/?a=1&b=2", None),
+        ("bg", "Виж https://a.org/а_б", None),
+        ("en", "E&xit", "&Exit"),
+        ("en", "Save _as my_file.txt", "_Save as my_file.txt"),
+        ("en", "Invalid user_name", None),
+        ("en", "Our R&D", None),
+        ("en", "See https://a.org/?a=1&b=2", None),
+    ],
+)
+def test_only_a_menus_key_is_taken_for_an_accelerator(source, message, expected):
+    model = StandIn(lambda parts: [*parts, "!"], (source, "de"))
+    text = translate_document(model, f'msgid "{message}"\nmsgstr ""\n', "po").text
+    assert polib.pofile(text)[0].msgstr == (expected or message) + "!"
+
+
 def test_a_catalogue_is_filled_in():
     text = translated(PO, "po")
     check_with_msgfmt(text)
@@ -254,6 +328,13 @@ def test_a_document_without_prose_is_reported():
 def test_a_tables_column():
     expected = with_latin(TABLE, "Първи", "втори", "трети", "Четвърти")
     assert translated(TABLE, "table", columns=["текст"]) == expected
+
+
+@pytest.mark.parametrize("cells", ["Да, така е.\nНе; не,", '"Да" и не', '"Да, така е."\nНе'])
+def test_a_table_of_one_column(cells):
+    text = f"text\n{cells}\n"
+    found = translated(text, "table", columns=["text"])
+    assert found == romanize(text).replace('"Da" i', "“Da” i")
 
 
 def test_paragraphs_are_joined_and_lists_are_not():

@@ -18,9 +18,9 @@ from bgnmt.translating.passages import Part
 if TYPE_CHECKING:
     from bgnmt.translating.translator import Translator
 
-# Each format's readers. HTML takes two passes, since a passage holds its tags whole.
+# Each format's readers. Attributes take a pass of their own, since a passage holds its tags whole.
 FORMATS = {
-    "markdown": [markdown.read],
+    "markdown": [markdown.read_attributes, markdown.read],
     "html": [html.read_attributes, html.read_text],
     "srt": [srt.read],
     "po": [po.read],

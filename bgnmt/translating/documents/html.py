@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +11,7 @@ from itertools import groupby
 
 from bgnmt.errors import UserError
 from bgnmt.translating.documents.spans import Document, Span, join, replacement
-from bgnmt.translating.passages import Item, Part, Point, Tag, pair_tags
+from bgnmt.translating.passages import TAG, Item, Part, Point, Tag, pair_tags
 
 INLINE = {
     *("a", "abbr", "acronym", "b", "bdi", "bdo", "big", "cite", "data", "del", "dfn", "em", "font"),
@@ -22,7 +22,27 @@ WORDS = {"code", "img", "input", "kbd", "math", "samp", "svg", "tt", "var"}  # k
 BREAKS = {"br", "wbr"}
 NOT_PROSE = WORDS | {"pre", "script", "style", "textarea", "xmp"}
 VOID = BREAKS | {"area", "base", "col", "embed", "hr", "img", "input", "link", "meta", "source"}
-ENDED_BY_SIBLING = {"dd", "dt", "li", "option", "p", "td", "th", "tr"}
+TABLE_PARTS = {"tbody", "tfoot", "thead"}
+# The elements whose end tag may be left out, with the start tags that then end them.
+ENDED_BY = {
+    "p": {
+        *("address", "article", "aside", "blockquote", "center", "dd", "details", "dialog", "div"),
+        *("dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "h1", "h2", "h3", "h4"),
+        *("h5", "h6", "header", "hgroup", "hr", "li", "main", "menu", "nav", "ol", "p", "pre"),
+        *("search", "section", "table", "ul"),
+    },
+    "li": {"li"},
+    "head": {"body"},
+    "option": {"option", "optgroup"},
+    "optgroup": {"optgroup"},
+    **{name: {"dd", "dt"} for name in ["dd", "dt"]},
+    **{name: {"rp", "rt"} for name in ["rp", "rt"]},
+    **{name: {"td", "th", "tr", *TABLE_PARTS} for name in ["caption", "colgroup", "td", "th"]},
+    "tr": {"tr", *TABLE_PARTS},
+    **dict.fromkeys(TABLE_PARTS, TABLE_PARTS),
+}
+# A start tag within one of these ends nothing outside it, as in a nested list.
+SCOPES = NOT_PROSE | {"button", "dl", "menu", "object", "ol", "table", "template", "ul"}
 PROSE_ATTRIBUTES = {"alt", "aria-label", "placeholder", "title"}
 PROSE_META = {"description", "og:description", "og:title", "twitter:description", "twitter:title"}
 
@@ -47,7 +67,7 @@ class _Tokenizer(HTMLParser):
         self.tokens: list[_Token] = []
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self._open: list[str] = []
-        self._open_counts: Counter[str] = Counter()
+        self._depths: dict[str, list[int]] = defaultdict(list)  # each name's places in _open
         self._kept_depth: int | None = None  # how many elements enclose the one that is kept whole
         try:
             self.feed(text)
@@ -61,24 +81,28 @@ class _Tokenizer(HTMLParser):
             token.end = following.start if following else len(text)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag in ENDED_BY_SIBLING and self._open[-1:] == [tag]:
-            self._pop()
-        attributes = dict(attrs)
-        self._add("start", tag, attributes)
+        self.handle_startendtag(tag, attrs)
         if tag not in VOID:
-            if self._kept_depth is None and (tag in NOT_PROSE or _opts_out(attributes)):
+            if self._kept_depth is None and (tag in NOT_PROSE or _opts_out(dict(attrs))):
                 self._kept_depth = len(self._open)
+            self._depths[tag].append(len(self._open))
             self._open.append(tag)
-            self._open_counts[tag] += 1
 
     def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        for name, enders in ENDED_BY.items():
+            if tag in enders and self._depths[name]:
+                depth = self._depths[name][-1]
+                scopes = (self._depths[scope][-1] for scope in SCOPES if self._depths[scope])
+                if depth > max(scopes, default=-1):
+                    while len(self._open) > depth:
+                        self._pop()
         self._add("start", tag, dict(attrs))
 
     def handle_endtag(self, tag: str) -> None:
-        while self._open_counts[tag] and self._open[-1] != tag:
+        while self._depths[tag] and self._open[-1] != tag:
             self._pop()
         self._add("end", tag)
-        if self._open_counts[tag]:
+        if self._depths[tag]:
             self._pop()
 
     def handle_data(self, data: str) -> None:
@@ -93,7 +117,7 @@ class _Tokenizer(HTMLParser):
     handle_pi = unknown_decl = handle_decl  # type: ignore[assignment]
 
     def _pop(self) -> None:
-        self._open_counts[self._open.pop()] -= 1
+        self._depths[self._open.pop()].pop()
         if len(self._open) == self._kept_depth:
             self._kept_depth = None
 
@@ -142,6 +166,24 @@ def read_attributes(document: Document) -> Iterator[Span]:
                     yield Span(*match.span(2), [value], partial(_write_attribute, quote=quote))
                 elif name in ("lang", "xml:lang") and value.split("-")[0] == document.source:
                     yield replacement(*match.span(2), _write_attribute([document.target], quote))
+
+
+def end_of_opt_out(text: str, start: int, end: int) -> int | None:
+    """If an element that is not to be translated begins at `start`, return where it ends."""
+    first = TAG.match(text, start, end)
+    if not first or "translate" not in first[0].lower():
+        return None
+    token, depth = _Tokenizer(first[0]).tokens[0], 0
+    if not _opts_out(token.attributes):
+        return None
+    if token.value in VOID or first[0].endswith("/>"):
+        return first.end()
+    for tag in TAG.finditer(text, start, end):
+        if tag[2].lower() == token.value:
+            depth += -1 if tag[1] else 1
+            if depth == 0:
+                return tag.end()
+    return end
 
 
 def _prose_attributes(token: _Token) -> set[str]:

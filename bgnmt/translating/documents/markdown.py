@@ -1,4 +1,4 @@
-"""Markdown: CommonMark with tables, front matter, footnotes, maths and admonitions."""
+"""Markdown: CommonMark with tables, front matter, footnotes, maths, definitions and notes."""
 
 import re
 from collections import ChainMap
@@ -11,25 +11,36 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from mdit_py_plugins.admon import admon_plugin
+from mdit_py_plugins.deflist import deflist_plugin
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
 
 from bgnmt.translating.documents import html
 from bgnmt.translating.documents.spans import Document, Span, join
-from bgnmt.translating.passages import Close, Item, Open, Part, Point, Tag, as_tag, pair_tags
+from bgnmt.translating.passages import TAG, Close, Item, Open, Part, Point, Tag, as_tag, pair_tags
 
 Rule = Callable[[StateInline, bool], bool]
+Reader = Callable[[Document], Iterator[Span]]
 
 # A line that belongs to a site generator: an alert's kind, a container's fence or a template tag.
 _DIRECTIVE = re.compile(r"\[![A-Za-z]+\]\s*$|:::|\{[%{:].*\}\s*$")
-# The same within a line: templates, attributes and wiki links. And code in HTML's spelling.
+# Blocks that are kept whole: Hugo's front matter in TOML or JSON, and code between template tags.
+_FRONT_MATTER = re.compile(r"\A(?:\+\+\+ *\n(?:.*\n)*?\+\+\+|\{\s*\"(?:.*\n)*?\})")
+_OPENING = r"\{[%{][-<% ]*"
+_TEMPLATE_BLOCK = re.compile(
+    rf"{_OPENING}(highlight|codeblock|comment|raw)\b(?:(?!{_OPENING}\1\b).)*?{_OPENING}(?:end|/)\1",
+    re.DOTALL,
+)
+# A dollar sign whose partner lies within code opens no maths. GitHub's $`x`$ is maths, though.
+_PLAIN_DOLLAR = re.compile(r"\$(?!`[^`$]*`\$)(?=\$?[^`$]*`)")
+# A site generator's markup within a line: templates, attributes and wiki links. And HTML's code.
 _VERBATIM = re.compile(
     r"\{\{[^{}]*\}\}|\{[%#:][^{}]*\}|\[\[[^][]+\]\](?![(\[])|<(code|kbd|samp|var)>[^<]*</\1>"
 )
 _TASK_BOX = re.compile(r"\[[ xX]\] +")
 _SPECIAL = re.compile(r"[\\`*\[\]<~${]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|!$|^\(|(?<!\S)#")
-_BLOCK_START = re.compile(r"^ *(?:\d+(?=[.)](?: |$))|(?=[-+=>:*_]|!!!|\?\?\?))", re.MULTILINE)
+_BLOCK_START = re.compile(r"^ *(?:\d+(?=[.)](?: |$))|(?=[-+=>:*_]|~ |!!!|\?\?\?))", re.MULTILINE)
 _AS_HTML = {"*": "em", "_": "em", "**": "strong", "__": "strong", "~~": "del"}
 
 
@@ -54,30 +65,54 @@ def _keeping_source(rule: Rule) -> Rule:
 
 
 def _verbatim(state: StateInline, silent: bool) -> bool:
-    if not (match := _VERBATIM.match(state.src, state.pos, state.posMax)):
+    match = _VERBATIM.match(state.src, state.pos, state.posMax)
+    end = match.end() if match else html.end_of_opt_out(state.src, state.pos, state.posMax)
+    if end is None:
         return False
     if not silent:
         state.push("verbatim", "", 0)
-    state.pos = match.end()
+    state.pos = end
     return True
 
 
-def _directive(state: StateBlock, line: int, _end: int, silent: bool) -> bool:
-    start = state.bMarks[line] + state.tShift[line]
-    if not _DIRECTIVE.match(state.src, start, state.eMarks[line]):
+def _plain_dollar(state: StateInline, silent: bool) -> bool:
+    if not _PLAIN_DOLLAR.match(state.src, state.pos):
         return False
     if not silent:
-        state.line = line + 1
+        state.pending += "$"
+    state.pos += 1
     return True
+
+
+def _directive(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    start = state.bMarks[line] + state.tShift[line]
+    block = _FRONT_MATTER.match(state.src, start)
+    if not block and not _DIRECTIVE.match(state.src, start, state.eMarks[line]):
+        return False
+    if not silent:
+        block = block or _TEMPLATE_BLOCK.match(state.src, start, state.eMarks[end - 1])
+        if block and block.lastindex and block[1] == "raw" and "```" in block[0]:
+            block = None  # this is Markdown, which marks its own code
+        state.line = line + 1 + (block[0].count("\n") if block else 0)
+    return True
+
+
+def _term(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """End a paragraph before a definition's term, even without a blank line between them."""
+    if not silent or line + 1 >= end or state.sCount[line] > state.sCount[line + 1]:
+        return False
+    return state.src.startswith(": ", state.bMarks[line + 1] + state.tShift[line + 1])
 
 
 def _make_parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
-    parser.use(front_matter_plugin).use(admon_plugin)
+    parser.use(front_matter_plugin).use(admon_plugin).use(deflist_plugin)
     parser.use(footnote_plugin, inline=False, move_to_end=False, always_match_refs=True)
     parser.use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True)
     parser.block.ruler.before("lheading", "directive", _directive, {"alt": ["paragraph"]})
+    parser.block.ruler.before("lheading", "term", _term, {"alt": ["paragraph"]})
     inline = parser.inline.ruler
+    inline.before("math_inline", "plain_dollar", _plain_dollar)
     inline.before("link", "verbatim", _verbatim)
     for name, rule in zip(inline.get_active_rules(), inline.getRules(""), strict=True):
         if rule is not rules_inline.text:
@@ -88,18 +123,34 @@ def _make_parser() -> MarkdownIt:
 _PARSER = _make_parser()
 
 
+def read_attributes(document: Document) -> Iterator[Span]:
+    """Yield the prose in the attributes of HTML, both in blocks and within lines."""
+    text, position = document.text, 0
+    starts = _line_starts(text)
+    for token in _PARSER.parse(text) if TAG.search(text) else []:
+        if token.type == "html_block":
+            yield from _read_html_block(html.read_attributes, document, token, starts)
+        elif token.type == "inline" and token.map:
+            position = max(position, starts[token.map[0]])
+            end = starts[token.map[0] + token.content.count("\n") + 1]
+            for child in token.children or []:
+                if child.type not in ("html_inline", "code_inline"):  # code may spell the same tag
+                    continue
+                if (start := text.find(child.meta["source"], position, end)) >= 0:
+                    position = start + len(child.meta["source"])
+                    if child.type == "html_inline":
+                        for span in _read_html(html.read_attributes, document, start, position):
+                            yield span._replace(write=partial(_write_attribute, span=span))
+
+
 def read(document: Document) -> Iterator[Span]:
     """Yield the paragraphs, headings and table cells, and the prose in blocks of HTML."""
     text, environment = document.text, dict[str, Any]()
-    starts = [0, *(match.end() for match in re.finditer(r"\r\n?|\n", text)), len(text)]
+    starts = _line_starts(text)
     position, block = 0, Token("", "", 0)
     for token in _PARSER.parse(text, environment):
-        if token.type == "html_block" and token.map:
-            start, end = (starts[line] for line in token.map)
-            start = text.index("<", start)
-            if text[start:end].split() == token.content.split():  # no quotation marks among it
-                for span in html.read_text(document._replace(text=text[start:end])):
-                    yield span._replace(start=start + span.start, end=start + span.end)
+        if token.type == "html_block":
+            yield from _read_html_block(html.read_text, document, token, starts)
         elif token.type == "inline" and token.map and token.content:
             # The parser gives only lines, so look for the content within them.
             lines, first = [line.strip() for line in token.content.split("\n")], token.map[0]
@@ -124,6 +175,29 @@ def read(document: Document) -> Iterator[Span]:
             write = partial(_write, block=block, newline=newline, environment=environment)
             yield Span(start, position, parts, write)
         block = token
+
+
+def _line_starts(text: str) -> list[int]:
+    return [0, *(match.end() for match in re.finditer(r"\r\n?|\n", text)), len(text)]
+
+
+def _read_html_block(
+    reader: Reader, document: Document, token: Token, starts: list[int]
+) -> Iterator[Span]:
+    start, end = (starts[line] for line in token.map or [])
+    start = document.text.index("<", start)
+    if document.text[start:end].split() == token.content.split():  # no quotation marks among it
+        yield from _read_html(reader, document, start, end)
+
+
+def _read_html(reader: Reader, document: Document, start: int, end: int) -> Iterator[Span]:
+    for span in reader(document._replace(text=document.text[start:end])):
+        yield span._replace(start=start + span.start, end=start + span.end)
+
+
+def _write_attribute(parts: list[Part], span: Span) -> str:
+    """Within a line, an attribute must not end a table's cell, code or maths."""
+    return re.sub("[|`$]", lambda match: f"&#{ord(match[0])};", span.write(parts) or "")
 
 
 def _parts(tokens: Sequence[Token]) -> Iterator[Part | Tag]:

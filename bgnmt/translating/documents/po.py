@@ -7,8 +7,11 @@ from itertools import count
 from typing import TypeGuard
 
 import polib
+import regex
 
 from bgnmt.errors import UserError
+from bgnmt.text.scripts import letters_of, script_of_language
+from bgnmt.text.slots import item_pattern
 from bgnmt.translating.documents.spans import Document, Span, join, replacement
 from bgnmt.translating.passages import TAG, Item, Part, Point, split_markup
 
@@ -25,7 +28,9 @@ _NOT_PRINTF = re.compile("no-|brace|qt|kde|sh-|csharp|^java-format")
 # A program fills these in order. They get numbers here, which show if a translation moves them.
 _UNNUMBERED = re.compile(r"%[^%($]*[^%($\d]|\{\}")
 _NUMBER_MARK = "\0"
-_ACCELERATOR = re.compile(r"[&_~](?=[^\W\d_])(?!\w+;)")
+# The mark before a menu's key, as in "E&xit". It is not doubled, nor part of "R&D" or "user_name".
+_ACCELERATOR = regex.compile(r"(?<![&_~])(?:~|(?!(?<=\p{Lu})&\p{Lu})&|(?<![A-Za-z\d])_)(?=\p{L})")
+_FILE_NAME = re.compile(r"(?<![\w-])\w[\w-]*\.[A-Za-z]\w*")
 
 
 def read(document: Document) -> Iterator[Span]:
@@ -57,7 +62,7 @@ def read(document: Document) -> Iterator[Span]:
             yield replacement(start, end, _header(text[start:end], document, has_plurals))
         elif field[2] == "msgstr" and (in_source_language or not message):
             original = entry.get("msgid_plural", "") if int(field[3] or 0) else entry["msgid"]
-            yield _span(start, end, message or original or entry["msgid"], flags)
+            yield _span(start, end, message or original or entry["msgid"], flags, document.source)
 
 
 def _header(header: str, document: Document, has_plurals: bool) -> str:
@@ -72,7 +77,7 @@ def _header(header: str, document: Document, has_plurals: bool) -> str:
     return header
 
 
-def _span(start: int, end: int, message: str, flags: list[str]) -> Span:
+def _span(start: int, end: int, message: str, flags: list[str], language: str) -> Span:
     doubled = ""  # the characters that stand for themselves only when written twice
     if any(not _NOT_PRINTF.search(flag) for flag in flags):
         doubled += "%"
@@ -83,13 +88,12 @@ def _span(start: int, end: int, message: str, flags: list[str]) -> Span:
     tags = f"|{TAG.pattern}" if TAG.search(message) else ""  # or <файл> could not become <file>
     markup = re.compile(f"{literals}{_ESCAPE}|{printf}|{_OTHERS}{tags}")
 
-    marks = _ACCELERATOR.findall(markup.sub("", message))
-    mark = marks[0] if len(marks) == 1 and len(message.split()) <= 6 else ""
+    message, mark = _take_accelerator(message, markup, language)
     parts: list[Part] = []
     numbers = count(1)
     for part in split_markup(message, markup):
         if isinstance(part, str):
-            parts.append((_ACCELERATOR.sub("", part) if mark else part).replace('\\"', '"'))
+            parts.append(part.replace('\\"', '"'))
         elif part.value == "%%":
             parts.append("%")
         elif _UNNUMBERED.fullmatch(part.value):
@@ -98,6 +102,24 @@ def _span(start: int, end: int, message: str, flags: list[str]) -> Span:
             parts.append(Point(part.value) if part.value in (r"\n", r"\t", r"\r") else part)
     write = partial(_write, source=parts, markup=markup, doubled=doubled, mark=mark, flags=flags)
     return Span(start, end, parts, write)
+
+
+def _take_accelerator(message: str, markup: re.Pattern[str], language: str) -> tuple[str, str]:
+    """Return a label without the mark of its key, and that mark, or "" if it has none."""
+    if len(message.split()) > 6 or not _ACCELERATOR.search(message):
+        return message, ""
+    prose = markup.sub(lambda match: " " * len(match[0]), message)
+    items = [*item_pattern(language).finditer(prose), *_FILE_NAME.finditer(prose)]
+    inside_items = {place for item in items for place in range(item.start() + 1, item.end())}
+    letters = letters_of(script_of_language(language))
+    places = [
+        mark.start()
+        for mark in _ACCELERATOR.finditer(prose)
+        if mark.start() not in inside_items and (not letters or letters.match(prose, mark.end()))
+    ]
+    if len(places) != 1:
+        return message, ""
+    return message[: places[0]] + message[places[0] + 1 :], message[places[0]]
 
 
 def _write(

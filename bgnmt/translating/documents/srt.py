@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import partial
 from itertools import accumulate, pairwise
 
+import regex
 import srt
 
 from bgnmt.errors import UserError
@@ -12,6 +14,7 @@ from bgnmt.translating.documents.spans import Document, Span, join
 from bgnmt.translating.passages import TAG, Item, Part, Point, split_markup
 
 MAX_LINES = 8  # of one passage, so that words stay near their time
+MAX_PAUSE = timedelta(seconds=5)  # between the cues of one sentence
 
 _MARKUP = re.compile(rf"{TAG.pattern}|\{{\\[^{{}}]*\}}")  # <i>, and {\an8}
 _LINE = re.compile(r"\S(?:[^\r\n]*\S)?")
@@ -19,6 +22,8 @@ _STYLED = re.compile(rf"(?:{_MARKUP.pattern}|\s)*+(?P<words>[^<>{{}}]++)(?:{_MAR
 _UNSPACED = "\u3040-\u9fff"  # a line of Chinese or Japanese may end after any character
 _WORD = re.compile(rf"(?:{_MARKUP.pattern}|[^\s{_UNSPACED}])+\s*|[{_UNSPACED}]\s*")
 _SPEAKER = re.compile(r"[-–—]\s*")
+# "Ivan:", or "SECOND MAN (aside):"
+_NAMED_SPEAKER = regex.compile(r"\p{Lu}[\w.'-]*(?: [\p{Lu}\d][\w.'-]*){0,2}(?: \(.*\))?:(?!\d)")
 
 
 def read(document: Document) -> Iterator[Span]:
@@ -27,11 +32,16 @@ def read(document: Document) -> Iterator[Span]:
     if run := re.search(r"(?<!\d)\d{30}|(?<!\s)\s{500}", text):  # the parser would take minutes
         raise _fault(text, run.start(), "starts a very long run of digits or of white space")
     try:
-        list(srt.parse(text))
+        subtitles = list(srt.parse(text))
     except srt.SRTParseError as error:
         raise _fault(text, error.expected_start, "is not part of a SubRip subtitle") from None
     group: list[re.Match[str]] = []
-    for cue in srt.SRT_REGEX.finditer(text):
+    last_end = timedelta()
+    for cue, subtitle in zip(srt.SRT_REGEX.finditer(text), subtitles, strict=True):
+        if group and abs(subtitle.start - last_end) > MAX_PAUSE:
+            yield _span(group)
+            group = []
+        last_end = subtitle.end
         for line in _LINE.finditer(text, *cue.span(5)):
             if "-->" in line[0]:
                 raise _fault(text, line.start(), "holds the times of a subtitle, but not validly")
@@ -55,6 +65,7 @@ def _continues(group: list[re.Match[str]], line: re.Match[str]) -> bool:
     if (
         len(group) == MAX_LINES
         or _SPEAKER.match(words)
+        or _NAMED_SPEAKER.match(words)
         or re.search(r"[.!?…。！？][\"”“»)]?$", last)
     ):
         return False

@@ -67,12 +67,23 @@ def _find_header(document: Document) -> tuple[str, int, list[str]]:
     ]
     wanted = set(map(_key, document.columns))
     if headers := [row for row in rows if wanted and wanted <= set(row[2])]:
-        return max(headers, key=lambda row: (-row[1], len(row[2])))
+        delimiter, number, header = max(headers, key=lambda row: (-row[1], len(row[2])))
+        if len(header) == 1 and not _is_one_column(document.text, delimiter, number):
+            delimiter = "\t"  # a lone header shows no delimiter, and these commas are prose
+        return delimiter, number, header
     first = max((cells for _, number, cells in rows if number == 0), key=len, default=[])
     raise UserError(
         "Name the column to translate by its header (--column), or give --format text. The first "
         f"row has: {', '.join(first)[:300]}"
     )
+
+
+def _is_one_column(text: str, delimiter: str, first_row: int) -> bool:
+    try:
+        rows = islice(_reader(text, delimiter=delimiter, strict=True), first_row, None)
+        return all(len(row) <= 1 for row in rows)
+    except csv.Error:
+        return False
 
 
 def _is_quoted(text: str) -> bool:
