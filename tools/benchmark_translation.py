@@ -57,7 +57,7 @@ def in_batches(
 
 def bgnmt_systems(folder: Path, precision: str) -> list[System]:
     translator = load_translator([folder], DEVICE, precision)
-    return [lambda lines, beam: translator.translate(lines, beam=beam)]
+    return [lambda lines, beam: translator.translate(lines, beam=beam, raw=True)]
 
 
 def peer_systems(name: str, exported: Path, precision: str) -> list[System]:
