@@ -72,3 +72,8 @@ def test_mistakes_are_named():
     Path("commas.txt").write_text("данък,levy\nбанка,bank\n")
     with pytest.raises(UserError, match="tab"):
         found("", "commas.txt")
+
+
+def test_a_noun_takes_no_endings_of_an_adjective():
+    terms = {"съд": "court", "право": "law", "фотограф": "photographer", "местен": "local"}
+    assert found("Този съдия прави местната фотография.", terms) == [("местната", "local", "та")]

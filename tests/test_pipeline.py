@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bgnmt import Translator, UserError
 from bgnmt.text.casing import Casing
 from bgnmt.text.loops import has_loop
-from bgnmt.text.numbers import lost_numbers
+from bgnmt.text.numbers import find_numbers
 from bgnmt.translating import doubts
 from bgnmt.translating import translator as translator_module
 from bgnmt.translating.layout import Layout
@@ -19,6 +19,7 @@ from bgnmt.translating.sentence import Draft, Sentence
 
 SOURCES, TARGETS = map(list, zip(*pairs_of("test")[:10], strict=True))
 ITEMS = ["https://example.com/a?b=1", "ivan@example.bg", "%1$s", "{count}", "🎉", "Microsoft", "€"]
+ITEMS += ["`a <b>. Cd`"]
 
 
 @pytest.fixture(scope="module", params=["with slots", "format 1"])
@@ -37,7 +38,7 @@ def test_each_item_and_number_is_kept_once(any_translator, search):
 
 def test_a_sentence_may_have_more_copies_than_there_are_slots(any_translator):
     line = f"Учителят купи {', '.join(map(str, range(95, 120)))} книги."
-    assert not lost_numbers(line, any_translator.translate([line])[0])
+    assert set(find_numbers(any_translator.translate([line])[0])) >= set(find_numbers(line))
 
 
 def test_a_term_takes_its_place(translator):
@@ -69,6 +70,34 @@ def test_the_words_around_a_slot_are_fitted_to_it(translator, source, written, r
     assert draft.restore(draft.tidy(draft.with_each_slot_once(written))) == restored
 
 
+@pytest.mark.parametrize(
+    ("text", "languages", "copies"),
+    [
+        ("Ein Mann mit Schutzhelm.", ("de", "en"), []),
+        ("Он видел Щербакова.", ("ru", "en"), []),
+        ("Той извика: „Затворете прозореца!“", ("bg", "en"), []),
+        ("Ползвам Google chrome iOS днес.", ("bg", "en"), ["Google", "chrome iOS"]),
+        (
+            "In Python 3.11, 2.5 at 11.30 a.m.",
+            ("en", "de"),
+            ["Python", "3.11", "2,5", "11.30"],
+        ),
+    ],
+)
+def test_what_is_copied(translator, text, languages, copies):
+    glossary = translator.glossary({"Google": ""})
+    sentence = Sentence.parse(text, *languages, Casing(translator.tokenizer), glossary)
+    assert [copy.text for copy in sentence.copies] == copies
+
+
+def test_restoring_changes_nothing_that_was_right(translator):
+    casing = Casing(translator.tokenizer)
+    numbers = Sentence.parse("От 1250 проби средното е 1,250.", "bg", "en", casing, None)
+    assert Draft(numbers, {}, True).restore("Of 1250, 1.250.") == "Of 1250, 1.250."
+    chinese = Sentence.parse("Keep {name} here.", "en", "zh", casing, None)
+    assert Draft(chinese, {"①": chinese.copies[0]}, True).restore("①不删除。") == "{name}不删除。"
+
+
 def test_capitals_and_title_case_come_back(translator):
     assert translator.translate(map(str.upper, SOURCES)) == list(map(str.upper, TARGETS))
     assert translator.translate(["Учителят Купи Книга"]) == ["The Teacher Bought a Book"]
@@ -79,6 +108,7 @@ def test_capitals_and_title_case_come_back(translator):
     [
         ("Учителят купи <b>червена</b> книга.", "The teacher bought a <b>red</b> book."),
         ("<i>Жената купи <b>нов</b> стол.</i>", "<i>The woman bought a <b>new</b> chair.</i>"),
+        ("“Учителят купи книга”", "“The teacher bought a book”"),
         ("Учителят<br>купи книга. 🙂", "The teacher<br>bought a book. 🙂"),
         ("  \tа) Учителят купи книга;\tв) 1,2", "  \ta) The teacher bought a book;\tc) 1.2"),
     ],

@@ -7,7 +7,7 @@ import pytest
 
 from bgnmt.text.loops import has_loop
 from bgnmt.text.noise import mistyped, unpunctuated, vary_pair
-from bgnmt.text.numbers import lost_numbers, respell_number
+from bgnmt.text.numbers import find_numbers, respell_number
 from bgnmt.text.slots import SLOTS, copied_items
 
 
@@ -40,8 +40,7 @@ def test_foreign_words_depend_on_the_language():
 def test_numbers_are_respelled_and_keep_their_value(bulgarian, english):
     assert respell_number(bulgarian, "bg", "en") == english
     assert respell_number(english, "en-GB", "bg") == bulgarian
-    assert not lost_numbers(bulgarian, english)
-    assert lost_numbers(bulgarian, english + "1")
+    assert find_numbers(bulgarian) == find_numbers(english) != find_numbers(english + "1")
 
 
 @pytest.mark.parametrize("number", ["15.03.2024", "11:20", "1.2.3"])

@@ -44,10 +44,12 @@ class Casing:
             words = [word for word in WORD.findall(sentence) if len(word) > 1]
             return "plain" if all(self.usual(word).isupper() for word in words) else "capitals"
         long_words = [word for word in WORD.findall(sentence)[1:] if len(word) > SHORT_WORD]
-        if long_words and sentence.lstrip()[0].isupper() and all(map(str.istitle, long_words)):
+        needed = 3 if sentence.endswith((".", "!", "?")) else 1
+        if len(long_words) >= needed and sentence.lstrip()[0].isupper():
             # Names have capitals anyway, so at least half of the words must usually have none.
-            common = sum(self.pieces(w.lower()) < 3 and self.usual(w).islower() for w in long_words)
-            if 2 * common >= len(long_words):
+            known = [word for word in long_words if self.pieces(word.lower()) == 1]
+            common = sum(self.usual(word).islower() for word in known)
+            if all(map(str.istitle, long_words)) and 2 * common >= len(long_words):
                 return "title"
         return "plain"
 

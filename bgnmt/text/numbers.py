@@ -1,7 +1,6 @@
 """Numbers in text: finding them, comparing their values, and spelling them for another language."""
 
 import re
-from collections import Counter
 
 from bgnmt.text.languages import base_code
 
@@ -25,11 +24,6 @@ def number_value(number: str) -> str:
 def find_numbers(text: str) -> list[str]:
     """Return the value of each number that is written in digits."""
     return [number_value(number) for number in _NUMBER.findall(" ".join(text.split()))]
-
-
-def lost_numbers(source: str, translation: str) -> list[str]:
-    """Return the values that the source has more often than its translation."""
-    return list((Counter(find_numbers(source)) - Counter(find_numbers(translation))).elements())
 
 
 def respell_number(number: str, source_language: str, target_language: str) -> str:

@@ -21,6 +21,12 @@ HIDDEN = "\0"  # covers each character of a copy. Normalised text never holds it
 
 _SYMBOL = regex.compile(r"[\p{S}--\p{ASCII}]", regex.VERSION1)
 _SHORT_NUMBER = re.compile(r"\d{1,4}")
+_CAPITALISE_NOUNS = ("de", "lb")
+_OPENS_SPEECH = re.compile(r"""(?:[:.!?–—-] |["„“«])$""")
+# In English, "Python 3.11", "section 4.2" and "11.30 a.m." look like fractions, and are none.
+_NO_FRACTION = regex.compile(
+    r"(?<=(?:[A-Z][a-z]+|section|chapter|version) )\d+\.\d+|\d+\.\d+ ?[ap]\.?m\b"
+)
 _SURNAME = re.compile(r"[А-Я]\w+(?:[ое]ва?|ск[иа]|[ое]вич)")
 _WITH_ARTICLE = re.compile(r"\w+(?:ия?та|ието|остта|ът|ият|[шсч]к(?:ия|ата|ото)|ите)|\w{15,}")
 
@@ -46,7 +52,9 @@ def find_items(sentence: str, source: str, target: str, casing: Casing) -> list[
     """Return the addresses, placeholders, foreign words, numbers and unknown symbols."""
     items = []
     for match in item_pattern(source).finditer(sentence):
-        if match["number"]:
+        if match["number"] and _NO_FRACTION.match(sentence, match.start()):
+            items.append(Copy(*match.span(), match[0], "number"))
+        elif match["number"]:
             items.append(Copy(*match.span(), respell_number(match[0], source, target), "number"))
         elif match["foreign"]:
             items.append(Copy(*match.span(), match[0], "foreign"))
@@ -75,23 +83,36 @@ def hide(text: str, copies: Sequence[Copy]) -> str:
 
 def with_numbers_respelled(text: str, copies: Sequence[Copy]) -> str:
     """Write each number that has the value of a copy as that copy is spelt."""
-    spellings = {number_value(copy.text): copy.text for copy in copies if copy.kind == "number"}
-    return re.sub(NUMBER, lambda number: spellings.get(number_value(number[0]), number[0]), text)
+    spellings: dict[str, set[str]] = {}
+    for copy in copies:
+        if copy.kind == "number":
+            spellings.setdefault(number_value(copy.text), set()).add(copy.text)
+
+    def respell(number: re.Match[str]) -> str:
+        wanted = spellings.get(number_value(number[0]), set())
+        return min(wanted) if len(wanted) == 1 else number[0]  # "1250" and "1.250" look alike
+
+    return re.sub(NUMBER, respell, text)
 
 
 def find_names(sentence: str, source: str, target: str, casing: Casing) -> Iterator[Copy]:
     """Yield the capitalised words that are rare in the training text, as the target spells them."""
-    keeps_script = script_of_language(source) == script_of_language(target)
-    spell = str if keeps_script or base_code(source) != "bg" else romanize
+    scripts = script_of_language(source), script_of_language(target)
+    romanizes = base_code(source) == "bg" and scripts[1] == "Latin"
+    if base_code(source) in _CAPITALISE_NOUNS or not (romanizes or scripts[0] == scripts[1]):
+        return
     words = list(WORD.finditer(sentence))
     for number, match in enumerate(words):
         word = match[0]
         if not word.istitle() or _WITH_ARTICLE.fullmatch(word):
             continue
         # Any first word has a capital, so only a surname, or the word before one, counts there.
-        is_name = number > 0 or any(_SURNAME.fullmatch(each[0]) for each in words[:2])
-        if is_name and casing.pieces(word) > 1 and casing.pieces(word.lower()) > 1:
-            yield Copy(*match.span(), spell(word), "name")
+        before = sentence[max(0, match.start() - 2) : match.start()]
+        opens = number == 0 or _OPENS_SPEECH.search(before)
+        if opens and not any(_SURNAME.fullmatch(each[0]) for each in words[number : number + 2]):
+            continue
+        if casing.pieces(word) > 1 and casing.pieces(word.lower()) > 1:
+            yield Copy(*match.span(), romanize(word) if romanizes else word, "name")
 
 
 def missing_copies(copies: Sequence[Copy], translation: str, casing: Casing) -> list[Copy]:

@@ -23,12 +23,14 @@ _LONGEST_ENDING = 5
 # The endings of Bulgarian nouns and adjectives, by how the dictionary form ends.
 _BULGARIAN_ENDINGS = {
     "ая": "а я ата ята и ите",
-    "о": "о ото а ата и ите ена ената еса есата",
+    "о": "о ото а ата ена ената еса есата",
     "е": "е ето а я ата ята ета етата ена ената",
     "и": "и ия ият ите а ата о ото",
     "й": "й я ят и ите еве евете",
-    "": "а я ът ят та и ите е ете ове овете еве евете ища ищата ия ият ата о ото",
+    "": "а я ът ят та и ите е ете ове овете еве евете ища ищата",
 }
+_ADJECTIVE_ENDINGS = "ия ият ите и а ата о ото"
+_ADJECTIVE = re.compile("(?:ен|ов|ев|но|ско)$")
 _BULGARIAN_ARTICLE = re.compile("(?:т[аое]|[ъя]т)$")
 _BULGARIAN_PLURAL = re.compile("(?:[ие]|ове|еве|ища)(?:т[еа])?$")
 
@@ -96,7 +98,7 @@ class Glossary:
                 for stem in stems
                 for entry in self._by_stem.get(stem, ())
                 if len(found := words[first : first + len(entry.words)]) == len(entry.words)
-                and all(map(self._is_form_of, found, entry.words))
+                and self._is_form_of_term(found, entry.words)
             ]
             if not candidates:
                 first += 1
@@ -107,12 +109,17 @@ class Glossary:
             yield Term(start, end, entry.translation or text[start:end], ending)
             first += len(found)
 
-    def _is_form_of(self, word: str, term: str) -> bool:
+    def _is_form_of_term(self, found: list[str], term: list[str]) -> bool:
+        return all(self._is_form_of(*pair, len(term) > 1) for pair in zip(found, term, strict=True))
+
+    def _is_form_of(self, word: str, term: str, in_phrase: bool) -> bool:
         """Compare two words. A term with a capital, such as a name, matches only with one."""
         if term[0].isupper() and (word.islower() or (term.isupper() and word != term)):
             return False
         word, term = word.lower(), term.lower()
         stems, endings = self._inflection(term)
+        if self.language == "bg" and (in_phrase or _ADJECTIVE.search(term)):
+            endings += _ADJECTIVE_ENDINGS.split()
         return word == term or any(
             word.startswith(stem) and word[len(stem) :] in endings for stem in stems
         )

@@ -13,6 +13,7 @@ from bgnmt.text.slots import EMOJI
 from bgnmt.translating.passages import (
     ANY_MARK,
     POINTS,
+    TAG,
     Item,
     MarkTable,
     Part,
@@ -32,6 +33,7 @@ _MARKERS = re.compile(rf"\ *(?:(?:{_MARKER})(?:\ +|$))*+", re.VERBOSE)
 _QUOTED = re.compile(r'([„“"«])([^„“”"«»]+)([“”"»]\.?)')
 _EDGE = re.compile(f"[ {POINTS}]*")
 _EMOJI = regex.compile(rf"{EMOJI}|(?<![^\s.!?])[:;]-?(?:[)(]+|[DP])(?![^\s.,!?])")  # and smileys
+_CODE_OR_TAG = re.compile(rf"`[^`]{{1,200}}`|{TAG.pattern}")
 _TABS = re.compile(r"(\t[ \t]*)")
 
 # The third point of a list is "в)" in Bulgarian and "c)" in English.
@@ -66,7 +68,7 @@ class Layout:
             if cell.startswith("\t"):
                 pieces.append(Piece(cell, False))
             else:
-                pieces += self.of_passage(split_markup(normalize(cell)), table)
+                pieces += self.of_passage(split_markup(normalize(cell), _CODE_OR_TAG), table)
         return pieces
 
     def of_passage(self, parts: Sequence[Part], table: MarkTable) -> list[Piece]:
@@ -77,7 +79,7 @@ class Layout:
         opening = re.sub(r"\w\)", lambda letter: letter[0].translate(self.letters), opening)
         closing = ""
         if quoted := _QUOTED.fullmatch(text):
-            opening += self.quotes.get(quoted[1], quoted[1])
+            opening += self.quotes.get("„", "„") if quoted[1] == "„" else quoted[1]
             text, closing = quoted[2].strip(), quoted[3].replace("“", self.quotes.get("“", "“"))
         sentences = self.join(cut(text, self.find_ends(without_marks(text))))
         return [Piece(opening, False), *sentences, Piece(closing, False)]

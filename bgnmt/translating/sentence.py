@@ -66,8 +66,7 @@ class Sentence:
         if glossary:
             literals = [copy for copy in copies if copy.kind == "literal"]
             terms = [Copy(*t[:3], "term", t.ending) for t in glossary.find(hide(plain, literals))]
-            covered = hide(plain, terms)
-            copies = terms + [c for c in copies if HIDDEN not in covered[c.start : c.end]]
+            copies = terms + find_items(hide(plain, terms), source, target, casing)
         words = casing.restore(hide(plain, copies), style)
         copies += find_names(words, source, target, casing)
         cased = re.sub(f"{HIDDEN}+", lambda run: plain[run.start() : run.end()], words)
@@ -139,11 +138,11 @@ class Draft:
             return written
         symbol = "|".join(self.slots)
         written = re.sub(rf"({symbol})([.,]?)(?={symbol})", r"\1\2 ", written)
-        ending = rf"(?:(?!{symbol})[^\W\d_])*"
+        ending = rf"(?:(?!{symbol})\p{{LC}})*"
         pattern = rf"(?:\b(?P<article>[Aa][nN]?) )?(?P<symbol>{symbol})(?P<ending>{ending})"
-        return re.sub(pattern, self._fill, written)
+        return regex.sub(pattern, self._fill, written)
 
-    def _fill(self, match: re.Match[str]) -> str:
+    def _fill(self, match: regex.Match[str]) -> str:
         """Write a copy in its slot, and fit the article and the ending around it to it."""
         copy, article, ending = self.slots[match["symbol"]], match["article"], match["ending"]
         style, is_english = self.sentence.style, base_code(self.sentence.target) == "en"
