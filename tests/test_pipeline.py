@@ -74,6 +74,7 @@ def test_the_words_around_a_slot_are_fitted_to_it(translator, source, written, r
     ("text", "languages", "copies"),
     [
         ("Ein Mann mit Schutzhelm.", ("de", "en"), []),
+        ("Благодаря за Вашия отговор и Вашата книга.", ("bg", "en"), []),
         ("Он видел Щербакова.", ("ru", "en"), []),
         ("Той извика: „Затворете прозореца!“", ("bg", "en"), []),
         ("Ползвам Google chrome iOS днес.", ("bg", "en"), ["Google", "chrome iOS"]),

@@ -28,7 +28,9 @@ _NO_FRACTION = regex.compile(
     r"(?<=(?:[A-Z][a-z]+|section|chapter|version) )\d+\.\d+|\d+\.\d+ ?[ap]\.?m\b"
 )
 _SURNAME = re.compile(r"[А-Я]\w+(?:[ое]ва?|ск[иа]|[ое]вич)")
-_WITH_ARTICLE = re.compile(r"\w+(?:ия?та|ието|остта|ът|ият|[шсч]к(?:ия|ата|ото)|ите)|\w{15,}")
+_WITH_ARTICLE = re.compile(
+    r"\w+(?:ия?та|ието|остта|ът|ият|[шсч]кия|ата|ото|ите)|Ваш[аеи]я?т?|\w{15,}"
+)
 
 
 class Copy(NamedTuple):
@@ -111,7 +113,9 @@ def find_names(sentence: str, source: str, target: str, casing: Casing) -> Itera
         opens = number == 0 or _OPENS_SPEECH.search(before)
         if opens and not any(_SURNAME.fullmatch(each[0]) for each in words[number : number + 2]):
             continue
-        if casing.pieces(word) > 1 and casing.pieces(word.lower()) > 1:
+        stems = [] if _SURNAME.fullmatch(word) else [word[:-1], word[:-2]]
+        spellings = [word, word.lower(), *(stem.lower() for stem in stems if len(stem) > 4)]
+        if all(casing.pieces(spelling) > 1 for spelling in spellings):
             yield Copy(*match.span(), romanize(word) if romanizes else word, "name")
 
 
