@@ -152,7 +152,7 @@ def test_unusable_gpus_fail_the_job(cluster, data):
     del os.environ["DS_ACCELERATOR"]
     job = cluster.submit(*ONE_EACH, SLURM / "train_8gpu.sh", "--data", data)
     assert cluster.wait(job) == "FAILED"
-    assert "GPUs were asked for" in log_of(job)
+    assert "pass --device cpu" in log_of(job)
 
 
 def test_preparing_sweeping_and_evaluating(cluster):
