@@ -115,6 +115,12 @@ def test_a_schedulers_rate_and_a_momentum_reach_muon(data):
     torch.testing.assert_close(half["decoder.blocks.0.up"], 10 * usual["decoder.blocks.0.up"])
 
 
+def test_a_scheduler_without_a_type_is_the_cosine(data):
+    bgnmt(*command_for(data, {"scheduler": {"params": {"warmup_type": "log"}}}), "--stop-after", 1)
+    scheduler = Run(Path("run")).record().deepspeed_config["scheduler"]
+    assert (scheduler["type"], scheduler["params"]["warmup_type"]) == ("WarmupCosineLR", "log")
+
+
 def test_a_batch_that_follows_the_ranks_is_kept_on_resuming(data):
     command = command_for(data, {"train_micro_batch_size_per_gpu": 2})
     assert "updates of 512 tokens" in bgnmt(*command, "--dry-run", "--ranks", 4).stdout
@@ -157,6 +163,7 @@ def test_all_faults_are_named_at_once(data):
         {"optimizer": {"type": "OneBitAdam"}},
         {"scheduler": {"type": "ReduceLROnPlateau"}},
         {"scheduler": 5},
+        {"bf16": True},
         scheduled("OneCycleLR", max_lr=0.01, epochs=1, steps_per_epoch=10),
         {"optimizer": {"type": "AdamW", "params": "auto"}},
     ],

@@ -1,8 +1,7 @@
-import json
 from pathlib import Path
 
 import pytest
-from helpers import REPO, bgnmt, refusal
+from helpers import bgnmt, refusal
 
 from bgnmt.model.transformer import count_parameters
 from bgnmt.recipe import Recipe, built_in_recipes, load_settings
@@ -66,22 +65,7 @@ def test_recipe_files_as_windows_saves_them():
     assert "no settings" in refusal("recipe", "r.toml")
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"gradient_clipping": 5}, "gradient_clipping to 5, but the recipe makes it 1.0"),
-        ({"scheduler": {"params": {"warmup_type": "log"}}}, "warmup_type"),
-        ({"gradient_cliping": "auto"}, "Did you mean gradient_clipping?"),
-        ({"bf16": True}, '"bf16" must be an object'),
-        ({"zero_optimization": {"stage": 2, "overlap_com": True}}, "overlap_com"),
-        ({"optimizer": {"type": "Adam"}}, "train.optimizer"),
-        ({"zero_optimization": {"stage": 0}}, "must be 1, 2 or 3"),
-        ({"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}}}, "offloading"),
-    ],
-)
-def test_a_deepspeed_config_cannot_contradict_the_recipe(data, change, message):
-    config = json.loads((REPO / "ds_configs/zero2.json").read_text()) | change
-    Path("ds.json").write_text(json.dumps(config))
-    command = ["train", "--data", data, "--deepspeed_config", "ds.json"]
-    assert message in refusal(*command) and message in refusal(*command, "--dry-run")
-    assert not Path("runs").exists()
+def test_a_stored_recipe_that_predates_a_setting_gets_its_older_value():
+    stored = load_settings("small")
+    assert stored.pop("data.slots") is True
+    assert Recipe.resolve(stored).data.slots is False

@@ -142,8 +142,10 @@ def test_what_a_url_keeps(url, shown):
     assert remote.without_credentials(url) == shown
 
 
-def test_a_run_through_a_faulty_server_equals_a_local_one(server, local):
-    server.fault = in_turn("cut", None, None, "busy", None, "cut unannounced", None)
+def test_a_run_through_a_faulty_server_equals_a_local_one(server, local, monkeypatch):
+    monkeypatch.setattr(remote, "REPLY_SECONDS", 1)
+    faults = ["cut", None, None, "busy", None, "cut unannounced", None]
+    server.fault = in_turn(*faults, *faults, "slow", None)
     assert server.url in bgnmt("inspect", server.url).stdout
     assert server.url in bgnmt("train", "--data", server.url, "--dry-run").stdout
     bgnmt("train", "--data", server.url, "--run", "run", "--stop-after", 7)
@@ -201,21 +203,43 @@ def test_a_cut_upload_is_named_before_training_starts(server, data):
     assert not Path("runs").exists()
 
 
-def test_a_run_from_s3_equals_a_local_one(data, local, monkeypatch):
+def with_faults(application, met, released):
+    """Cut the third and the seventh reply to a range request short, and stall the fifth."""
+    faults = iter([None, None, "cut", None, "slow", None, "cut"])
+
+    def reply(environ, start_response):
+        content = b"".join(application(environ, start_response))
+        fault = next(faults, None) if "HTTP_RANGE" in environ else None
+        yield content[: len(content) // 2] if fault else content
+        if fault:
+            met.append(fault)
+            if fault == "slow":
+                released.wait()
+            raise ConnectionAbortedError
+
+    return reply
+
+
+def test_a_run_from_a_faulty_s3_equals_a_local_one(data, local, monkeypatch):
     from moto.server import ThreadedMotoServer
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     s3 = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     s3.start()
+    met, released = [], threading.Event()
+    monkeypatch.setattr(remote, "REPLY_SECONDS", 1)
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{s3.get_host_and_port()[1]}")
     try:
         files = fsspec.filesystem("s3")
         files.mkdir("corpora")
         files.put(f"{data}/", "corpora/micro", recursive=True)
+        s3._server.app = with_faults(s3._server.app, met, released)
         bgnmt("train", "--data", "s3://corpora/micro/", "--run", "run", "--stop-after", 7)
         assert "s3://corpora/micro," in bgnmt("train", "--run", "run").stderr
         assert "no such file" in refusal("train", "--data", "s3://corpora/absent")
     finally:
+        released.set()
         s3.stop()
         fsspec.get_filesystem_class("s3").clear_instance_cache()
     assert_same_run("run", local)
+    assert sorted(met) == ["cut", "cut", "slow"]

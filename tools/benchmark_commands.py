@@ -106,7 +106,7 @@ def main(train: tuple[Path, Path], pairs: int | None) -> None:
         ours = run(
             "bgnmt", *prepare[:4], "--tokenizer-from", folder / "model", "--out", folder / "again"
         )
-        theirs = bare_sentencepiece(data.folder / data.tokenizer.file_name, corpus)
+        theirs = bare_sentencepiece(folder / "model" / data.tokenizer.file_name, corpus)
         rows.append(
             (
                 "prepare, tokenizer given",

@@ -65,6 +65,7 @@ class TextFile:
     def open_bytes(self) -> Iterator[io.BufferedReader]:
         """Yield the decompressed bytes. A failure to read them becomes a `UserError`."""
         try:
+            opener: Callable[..., Any]
             opener = opener_for(self.path) if self.path else partial(open, closefd=False)
             with opener(self.path or 0, "rb") as file:
                 yield file

@@ -145,9 +145,14 @@ def resolve_config(
     return config
 
 
+def scheduler_type(config: Config) -> str:
+    """Return the name of the config's scheduler, or the default one."""
+    return look_up(without_auto(config), "scheduler.type", "WarmupCosineLR")
+
+
 def resolve_scheduler(given: Config, train: TrainSettings, steps: int, warmup: int) -> Config:
     """Return the "scheduler" entry, with the recipe's values in it."""
-    given_type = look_up(given, "scheduler.type")
+    given_type = scheduler_type(given)
     params = look_up(given, "scheduler.params", {})
     if train.schedule == "custom":
         lengths = {name: steps for name in ("T_max", "total_steps") if params.get(name) == "auto"}

@@ -7,7 +7,14 @@ import math
 from typing import Any
 
 from bgnmt.recipe import Recipe, Settings
-from bgnmt.training.ds_config import OPTIMIZER_DETAILS, SCHEDULERS, Config, look_up, without_auto
+from bgnmt.training.ds_config import (
+    OPTIMIZER_DETAILS,
+    SCHEDULERS,
+    Config,
+    look_up,
+    scheduler_type,
+    without_auto,
+)
 
 ADAM = {"lr": 1e-3, "betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0.0}
 # Each optimizer's parameters, with the values that DeepSpeed gives to those that are left out.
@@ -32,7 +39,7 @@ def settings_in(config: Config, recipe: Recipe, ranks: int, faults: list[str]) -
     if "optimizer" in config:
         settings |= _optimizer(config["optimizer"], faults)
     if sets_schedule(config):
-        settings |= without_auto(_schedule(config["scheduler"], recipe))
+        settings |= without_auto(_schedule(config, recipe))
     if any(
         look_up(config, f"activation_checkpointing.{key}") is True
         for key in ("partition_activations", "cpu_checkpointing")
@@ -61,9 +68,8 @@ def muon_rate_in_step(layer: Settings, recipe: Recipe) -> Settings:
 
 def sets_schedule(config: Config) -> bool:
     """Whether the scheduler says more than those of the shipped configs, which is nothing."""
-    kind = look_up(config, "scheduler.type", "auto")
     params = without_auto(look_up(config, "scheduler.params", {}))
-    return kind not in ("auto", "WarmupCosineLR") or bool(params)
+    return scheduler_type(config) != "WarmupCosineLR" or bool(params)
 
 
 def _batch(numbers: Config, config: Config, recipe: Recipe, ranks: int) -> Settings:
@@ -127,9 +133,10 @@ def _optimizer(entry: Config, faults: list[str]) -> Settings:
     return settings
 
 
-def _schedule(entry: Config, recipe: Recipe) -> Settings:
+def _schedule(config: Config, recipe: Recipe) -> Settings:
     names = {kind: name for name, kind in SCHEDULERS.items()}
-    schedule, params = names.get(entry.get("type", ""), "custom"), entry.get("params") or {}
+    schedule = names.get(scheduler_type(config), "custom")
+    params = look_up(config, "scheduler.params", {})
     if schedule == "custom":
         return {"train.schedule": schedule, "train.steps": params.get("total_steps")}
     if schedule != "cosine":  # DeepSpeed's defaults; those of the cosine are the recipe's

@@ -172,9 +172,9 @@ class Engine:
         if self.plan.zero_stage == 3 and self.ranks.device.type == "cuda":
             torch.cuda.synchronize()  # its next gather is on a stream that waits for no other
 
-        cross_entropy, _, weight, tokens, *raised = self._totals
+        total_loss, _, weight, tokens, *raised = self._totals
         return Update(
-            loss=cross_entropy / max(weight, 1e-6),
+            loss=total_loss / max(weight, 1e-6),
             tokens=int(tokens),
             gradient_norm=float(self.deepspeed.get_global_grad_norm()) / loss_scale,
             rate=rate,

@@ -190,6 +190,8 @@ def _apply_config(
         schedule = {"schedule": layer.get("train.schedule", before.recipe.train.schedule)}
         train = before.recipe.train.model_copy(update=schedule)
         faults += scheduler_faults(resolve_scheduler(config, train, 10, 2), 0)
+    if before.recipe.train.schedule == "custom" and not sets_schedule(config):
+        faults.append("It names no scheduler, which train.schedule=custom needs.")
     if faults:
         listed = "".join(f"\n  {fault}" for fault in faults)
         raise UserError(f"The DeepSpeed config {name or 'of this run'} cannot be used:{listed}")

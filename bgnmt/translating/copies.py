@@ -54,17 +54,18 @@ def find_items(sentence: str, source: str, target: str, casing: Casing) -> list[
     """Return the addresses, placeholders, foreign words, numbers and unknown symbols."""
     items = []
     for match in item_pattern(source).finditer(sentence):
-        if match["number"] and _NO_FRACTION.match(sentence, match.start()):
-            items.append(Copy(*match.span(), match[0], "number"))
+        start, end = match.span()
+        if match["number"] and _NO_FRACTION.match(sentence, start):
+            items.append(Copy(start, end, match[0], "number"))
         elif match["number"]:
-            items.append(Copy(*match.span(), respell_number(match[0], source, target), "number"))
+            items.append(Copy(start, end, respell_number(match[0], source, target), "number"))
         elif match["foreign"]:
-            items.append(Copy(*match.span(), match[0], "foreign"))
+            items.append(Copy(start, end, match[0], "foreign"))
         else:
-            items.append(Copy(*match.span(), match[0], "literal"))
+            items.append(Copy(start, end, match[0], "literal"))
     for symbol in _SYMBOL.finditer(hide(sentence, items)):
         if casing.pieces(symbol[0]) > 2:  # a space and one token, unless it is spelt in bytes
-            items.append(Copy(*symbol.span(), symbol[0], "literal"))
+            items.append(Copy(symbol.start(), symbol.end(), symbol[0], "literal"))
     merged: list[Copy] = []
     for item in sorted(items):
         if merged and merged[-1].end == item.start:  # such as "€5"

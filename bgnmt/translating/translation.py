@@ -31,7 +31,7 @@ def join_best(
             for option in options
         ]
         if len(options) > 1:
-            choices = heapq.nlargest(n, choices, key=lambda c: score(*c[:2], length_penalty))
+            choices = heapq.nlargest(n, choices, key=lambda c: score(c[0], c[1], length_penalty))
     results = []
     for log_p, tokens, chosen in choices:
         parts: list[Translation] = []
