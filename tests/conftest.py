@@ -69,6 +69,20 @@ def data(tmp_path_factory):
     return folder / "data"
 
 
+@pytest.fixture(scope="module")
+def whole(data, tmp_path_factory):
+    """An uninterrupted run, with dropout, into its second epoch."""
+    run = tmp_path_factory.mktemp("whole") / "run"
+    bgnmt("train", "--data", data, "--run", run)
+    return run
+
+
+@pytest.fixture
+def train(data):
+    """The start of a command that trains on `data`."""
+    return ["train", "--data", data, "--run", "run"]
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """A run of `tiny` on the sample."""

@@ -34,18 +34,6 @@ from bgnmt.training import health, validation
 RESUMES = "the same command resumes it"
 
 
-@pytest.fixture(scope="module")
-def whole(data, tmp_path_factory):
-    run = tmp_path_factory.mktemp("whole") / "run"
-    bgnmt("train", "--data", data, "--run", run)
-    return run
-
-
-@pytest.fixture
-def train(data):
-    return ["train", "--data", data, "--run", "run"]
-
-
 @pytest.fixture
 def endless(data):
     """Starts ranks that train until something happens. None outlives the test."""

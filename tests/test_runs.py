@@ -34,19 +34,6 @@ from bgnmt.runs.run import Run
 from bgnmt.storage import checksums
 
 
-@pytest.fixture(scope="module")
-def whole(data, tmp_path_factory):
-    """An uninterrupted run, with dropout, into its second epoch."""
-    run = tmp_path_factory.mktemp("whole") / "run"
-    bgnmt("train", "--data", data, "--run", run)
-    return run
-
-
-@pytest.fixture
-def train(data):
-    return ["train", "--data", data, "--run", "run"]
-
-
 def test_stopping_and_resuming_changes_nothing(train, whole):
     for step in (1, 7, 16):
         assert f"Saved at step {step}" in bgnmt(*train, "--stop-after", step).stderr
