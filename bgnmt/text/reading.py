@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from bgnmt.errors import UserError
 
@@ -65,10 +65,9 @@ class TextFile:
     def open_bytes(self) -> Iterator[io.BufferedReader]:
         """Yield the decompressed bytes. A failure to read them becomes a `UserError`."""
         try:
-            opener: Callable[..., Any]
             opener = opener_for(self.path) if self.path else partial(open, closefd=False)
             with opener(self.path or 0, "rb") as file:
-                yield file
+                yield cast(io.BufferedReader, file)
         except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or error
             raise UserError(f"Cannot read {self}: {reason}.") from None
