@@ -276,7 +276,7 @@ def test_a_frozen_rank_is_named(endless, frozen):
     ranks = endless(3, env={"BGNMT_STALL_SECONDS": "3", "BGNMT_STALLED_FILE": str(marker)})
     ranks[frozen].send_signal(signal.SIGSTOP)
     logs = [finish(rank, status=1)[1] for rank in ranks if rank is not ranks[frozen]]
-    assert f"Rank {frozen} on {os.uname().nodename} has not answered for 3 seconds" in logs[0]
+    assert f"Rank {frozen} on {os.uname().nodename} has not answered for 3 seconds" in "".join(logs)
     assert marker.exists()
 
 
@@ -294,7 +294,8 @@ def test_ranks_that_hang_with_a_heartbeat_are_given_up_too(train, hang, blamed):
     setup += "from bgnmt.training import watchdog; watchdog.SLOW_BEATS = 2 * watchdog.STALL_BEATS"
     env = {"BGNMT_STALL_SECONDS": "24", "BGNMT_STALLED_FILE": str(Path("stalled").resolve())}
     ranks = start_ranks(2, *train[1:], setup=setup, env=env)
-    log = [finish(rank, status=1)[1] for rank in ranks][0]  # noqa: RUF015
+    # With such short beats, either rank may be the first to give up.
+    log = "".join(finish(rank, status=1)[1] for rank in ranks)
     assert f"Warning: {blamed} has kept the ranks waiting for 2 seconds." in log
     assert f"Error: {blamed} has kept the ranks waiting for 4 seconds, so the job ends" in log
     assert Path("stalled").exists()
