@@ -231,6 +231,7 @@ class Trainer:
             self.lock.check()
             writer()
         except (OSError, SafetensorError) as error:
+            self.lock.check()  # the folder may have gone in the middle of the write
             reason = getattr(error, "strerror", None) or error
             raise UserError(f"Cannot write to {self.run.folder}: {reason}.") from None
 
