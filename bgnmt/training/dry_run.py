@@ -17,7 +17,7 @@ from bgnmt.runs.run import LOCK, Run
 from bgnmt.training.devices import fastest_precision
 from bgnmt.training.job import describe_data, describe_updates, find_data_and_run
 from bgnmt.training.loader import load_updates
-from bgnmt.training.memory_estimate import estimate_memory
+from bgnmt.training.memory_estimate import checkpoint_bytes, estimate_memory
 from bgnmt.training.plan import Plan, make_plan
 from bgnmt.training.ranks import Ranks, import_deepspeed
 from bgnmt.training.request import Request
@@ -95,9 +95,8 @@ def _rehearse(plan: Plan, data: Prepared) -> None:
 
 
 def _check_disk(plan: Plan, parameters: int, run: Run, step: int) -> str:
-    settings = plan.recipe.train
-    tensors = 4 if settings.average_decay else 3  # the weights, two moments at most, the average
-    needed = 4 * parameters * (tensors * (settings.keep_checkpoints + 1) + 2)
+    checkpoints = (plan.recipe.train.keep_checkpoints + 1) * checkpoint_bytes(plan, parameters)
+    needed = checkpoints + 2 * 4 * parameters  # the best model, and its replacement
     existing = next(folder for folder in (run.folder / LOCK).resolve().parents if folder.exists())
     free = shutil.disk_usage(existing).free
     if free < needed and not step:

@@ -108,7 +108,7 @@ class Engine:
             *_, tuned = [self._try_update(part) for part in [*others, checked]]
         self.model.dropout.switch(True, self.ranks.device)
 
-        failure = next(filter(None, self.ranks.gather(self.compiler.failure)), None)
+        failure = self.ranks.first_problem(self.compiler.failure)
         if failure and self.plan.recipe.train.compile is True:
             raise SharedError(f"{failure} To do without it, add --set train.compile=false.")
         problem = failure or compare(tuned, plain, self.plan.precision, self.ranks.device)

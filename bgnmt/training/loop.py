@@ -69,7 +69,7 @@ class Trainer:
             finally:
                 if self.ranks.size == 1:  # a sweep builds many engines in one process
                     self.engine.close()
-        problem = next(filter(None, self.ranks.gather(self.problem)), None)
+        problem = self.ranks.first_problem(self.problem)
         return Ending(self.signalled, problem, resumable=self.ranks.on_leader(self.lock.is_mine))
 
     def _start_engine(self, initial_weights: dict[str, Tensor] | None) -> None:

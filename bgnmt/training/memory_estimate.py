@@ -10,6 +10,11 @@ STATES_KEPT = 12  # tensors of the model's width that a layer keeps for the back
 INNER_STATES_KEPT = 4  # likewise, of the feed-forward's width
 
 
+def checkpoint_bytes(plan: Plan, parameters: int) -> int:
+    """Return the size in fp32 of the weights, two moments at most, and any moving average."""
+    return 4 * parameters * (4 if plan.recipe.train.average_decay else 3)
+
+
 def estimate_memory(plan: Plan, on_gpu: bool) -> tuple[int, int]:
     """Return a rank's bytes, and what rank 0 needs beside them in host memory."""
     recipe, stage, ranks = plan.recipe, plan.zero_stage, plan.split.ranks
@@ -18,7 +23,7 @@ def estimate_memory(plan: Plan, on_gpu: bool) -> tuple[int, int]:
 
     weights = number * parameters / (ranks if stage == 3 else 1)
     gradients = (number + 4) * parameters / (ranks if stage >= 2 else 1)
-    checkpoint = 4 * parameters * (4 if recipe.train.average_decay else 3)
+    checkpoint = checkpoint_bytes(plan, parameters)
     optimizer = checkpoint / (ranks if stage >= 1 else 1)
     offloaded = optimizer if on_gpu and stage and offloads(plan.deepspeed_config) else 0
     validation = 4 * parameters  # a plain copy of the model

@@ -96,9 +96,13 @@ class Ranks:
             result = work()
         except (UserError, OSError) as error:
             problem = self.explain(error)
-        if first := next(filter(None, self.gather(problem)), None):
+        if first := self.first_problem(problem):
             raise SharedError(first)
         return result
+
+    def first_problem(self, mine: str | None) -> str | None:
+        """Return the problem of the lowest rank that has one, or None."""
+        return next(filter(None, self.gather(mine)), None)
 
     def gather(self, value: T) -> list[T]:
         """Return every rank's value, in the ranks' order."""
