@@ -124,7 +124,7 @@ def whole_file(path: Path) -> Iterator[Path]:
     draft = _draft_for(path)
     try:
         yield draft
-        _flush(draft)
+        flush_to_disk(draft)
         if path.exists():
             shutil.copymode(path, draft)
         draft.replace(path)
@@ -140,14 +140,14 @@ def whole_folder(folder: Path) -> Iterator[Path]:
         yield draft
         for path in draft.iterdir():
             path.chmod(draft.stat().st_mode & 0o666)  # safetensors ignores the user's umask
-            _flush(path)
+            flush_to_disk(path)
         # A folder cannot be renamed over another, so the old one steps aside: see `recover`.
         previous = _previous(folder)
         if folder.exists():
             shutil.rmtree(previous, ignore_errors=True)
             folder.rename(previous)
         draft.rename(folder)
-        _flush(folder.parent)
+        flush_to_disk(folder.parent)
         shutil.rmtree(previous, ignore_errors=True)
 
 
@@ -192,7 +192,13 @@ def _previous(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.previous")
 
 
-def _flush(path: Path) -> None:
+def plain_name(text: str) -> str:
+    """Make a user's text safe as a file's name, a tag, or a cell of a table."""
+    return re.sub(r"[^\w-]+", "_", text)
+
+
+def flush_to_disk(path: Path) -> None:
+    """Wait until a file or a folder would survive a loss of power."""
     if os.name == "posix":  # Windows cannot open a folder, nor flush a file opened for reading
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -105,12 +105,7 @@ class Sweep:
 
     def __post_init__(self) -> None:
         self.inputs = replace(self.inputs, exclude=[*self.inputs.exclude, *self.test.by_file()])
-        for path in self.inputs.paths():
-            if path is None or (path.exists() and not path.is_file()):
-                raise UserError(
-                    f"A sweep reads its text again for each variant, so {path or 'standard input'} "
-                    "must be an ordinary file."
-                )
+        self.inputs.refuse_pipes("A sweep reads its text again for each variant")
         settings = self.variants.settings
         self.test_pairs = {  # by variant, since its languages choose a table's columns
             name: read_valid(self.test, Recipe.resolve(settings[name]).data) for name in settings

@@ -26,7 +26,7 @@ def start_engine(data, config=None, weights=None, **changes):
     from bgnmt.training.engine import Engine
 
     recipe = Recipe.resolve(prepared.recipe.settings() | changes)
-    plan = Plan.of(recipe, prepared.manifest, config or read_config("zero2"), 1, "fp32")
+    plan = Plan.of(recipe, prepared.manifest, config or read_config("zero2"), 1, ["fp32"])
     return Engine(plan, ranks, weights), next(load_updates(prepared, plan, ranks, 0))
 
 

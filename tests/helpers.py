@@ -44,7 +44,8 @@ ENDLESS = ["--set", "train.steps=1000000", "--set", "train.validate_every=100000
 NO_DROPOUT = ["--set", "model.dropout=0"]
 
 SHAPES = {
-    "prefix": ("default", {}),
+    "aligned": ("default", {"model.layers": 4}),
+    "prefix": ("default", {"model.attention": "prefix"}),
     "causal": ("portable", {"model.layers_per_block": 1}),
     "reference": ("reference", {"model.tied": False}),
     "encoder-decoder": ("transformer2017", {}),

@@ -182,7 +182,10 @@ def test_what_would_not_train_is_refused_by_a_dry_run(data, config):
     ],
 )
 def test_precision_follows_the_device(config, expected):
-    assert [choose_precision(config, fastest) for fastest in ("bf16", "fp16", "fp32")] == expected
+    devices = [("bf16", "fp16", "fp32"), ("fp16", "fp32"), ("fp32",)]
+    assert [choose_precision(config, fast) for fast in devices] == expected
+    on_cpu_with_bf16 = choose_precision(config, ("bf16", "fp32"))
+    assert on_cpu_with_bf16 == (expected[0] if expected[0] == "bf16" else expected[2])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -80,18 +80,21 @@ def test_the_chunked_loss_equals_torchs(objective, monkeypatch):
         torch.randn(30, 8, requires_grad=True),
     )
     labels, weights = torch.randint(30, (600,)), torch.rand(600)
+    bias = torch.randn(30, requires_grad=True)
 
-    logits = hidden @ output.T
+    logits = hidden @ output.T + bias
     each = torch.stack(
         [F.cross_entropy(z, labels, reduction="none", label_smoothing=smoothing) for z in logits]
     )
     log_p = logits.log_softmax(-1)
     divergence = F.kl_div(log_p.flip(0), log_p, reduction="none", log_target=True).sum(-1)
     expected = ((each + r_drop * divergence).mean(0) * weights).sum()
-    actual, _ = loss.output_loss(hidden, output, labels, weights, loss.Objective(*objective))
+    actual, _ = loss.output_loss(hidden, output, bias, labels, weights, loss.Objective(*objective))
 
     torch.testing.assert_close(actual, expected)
-    gradients = [torch.autograd.grad(value / 7, [hidden, output]) for value in (actual, expected)]
+    gradients = [
+        torch.autograd.grad(value / 7, [hidden, output, bias]) for value in (actual, expected)
+    ]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 

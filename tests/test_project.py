@@ -18,7 +18,7 @@ from bgnmt.recipe import KEYS
 BRIEF = {"train.steps": 4, "train.validate_every": 4}
 LAYERS = ["errors", "storage", "progress", "parallel", "recipe", "text", "corpora", "data", "model"]
 LAYERS += ["decoding", "translating", "evaluation", "filtering", "runs", "training", "describe"]
-LAYERS += ["sweep", "api", "cli", "train", "__main__", "__init__"]
+LAYERS += ["sweep", "building", "api", "cli", "train", "__main__", "__init__"]
 
 
 def test_the_readmes_commands(monkeypatch, sample):

@@ -3,6 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import SHAPES, random_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -28,7 +29,8 @@ def frozen(shape):
 def next_log_p(model, source, prefix):
     """Run the training pass over everything so far, with no cache."""
     batch = make_batch(np.array([join_pair(source, prefix)]), model.settings)
-    return (model.states(batch)[0, len(prefix)] @ model.output.T).log_softmax(-1).tolist()
+    logits = F.linear(model.states(batch)[0, len(prefix)], model.output, model.output_bias)
+    return logits.log_softmax(-1).tolist()
 
 
 def plain_search(model, source, beam):

@@ -48,7 +48,7 @@ def loader_rows(data: Prepared) -> list[tuple[str, str]]:
         return psutil.Process().io_counters().read_chars - before
 
     recipe = data.recipe.resolve(data.recipe.settings() | {"train.batch_tokens": 16384})
-    plan = Plan.of(recipe, data.manifest, read_config("zero2"), 1, "fp32")
+    plan = Plan.of(recipe, data.manifest, read_config("zero2"), 1, ["fp32"])
     batches = load_updates(data, plan, Ranks(0, 1, torch.device("cpu")), 0)
     next(batches)
     start = time.perf_counter()

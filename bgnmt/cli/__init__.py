@@ -6,6 +6,7 @@ They import the library inside their bodies, so that `--help` does not wait for 
 import click
 
 from bgnmt.cli import (
+    building,
     data,
     doctor,
     evaluating,
@@ -33,6 +34,7 @@ for module in (
     doctor,
     filtering,
     training,
+    building,
     sweeping,
     translating,
     serving,

@@ -23,6 +23,8 @@ def prepare_command(
     base = load_settings(name)
     if settings["train.epochs"] != base["train.epochs"]:
         base["train.steps"] = 0  # as setting the epochs makes it
+    if any(settings[key] != base[key] for key in ("train.epochs", "train.steps")):
+        base["train.minutes"] = 0
     for key in keys:
         if (value := settings[key]) != base[key]:
             command += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]

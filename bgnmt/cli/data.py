@@ -165,11 +165,16 @@ def gather_inputs(given: dict[str, Any]) -> "Inputs":
     exclude = [gather_corpus([path], given) for path in given.get("exclude", ())]
     inputs = Inputs(train, valid, exclude, given.get("tokenizer_from"))
 
-    for option, files in [("weight", Inputs(train).paths()), ("languages", inputs.paths())]:
-        for path, *_ in given.get(option, ()):
+    for option, named, files in [
+        ("weight", [path for path, _ in given.get("weight", ())], Inputs(train).paths()),
+        ("in-domain", given.get("in_domain", ()), Inputs(train).paths()),
+        ("languages", [path for path, *_ in given["languages"]], inputs.paths()),
+    ]:
+        for path in named:
             if path.resolve() not in [file.resolve() for file in files if file]:
                 raise UserError(f"--{option} names {path}, which is not one of the training files.")
-    test = [gather_corpus(given["test"], given)] if "test" in given else []
+    tested = [given["test"]] if "test" in given else given.get("tests", ())
+    test = [gather_corpus(paths, given) for paths in tested]
     records = [corpus for corpus in exclude if holds_records(corpus.files[0])]
     if not any(corpus.columns for corpus in train + valid + test + records):
         refuse_options("without a corpus in one file", "columns")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,7 @@ def train(assignments: tuple[str, ...], dry_run: bool, ranks: int | None, **give
         raise click.UsageError("Give --data or --sample, not both.")
     if not dry_run:
         refuse_options("without --dry-run: `deepspeed` or Slurm starts the ranks", "ranks")
+    given["started"] = time.monotonic()
     with catch_stop_signals() as stop:
         from bgnmt.cli.advice import prepare_command
         from bgnmt.model.memory import reuse_freed_memory

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bgnmt import storage
@@ -26,6 +26,7 @@ class Corpus:
     languages: Pair | None = None  # if they are not the recipe's
     weight: float = 1
     back_translated: bool = False
+    is_reversed: bool = field(default=False, repr=False)  # the files hold the target first
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.files))
@@ -36,7 +37,15 @@ class Corpus:
 
     def pairs(self, settings: DataSettings) -> Iterator[Pair]:
         """Yield the pairs as they are written."""
-        return read_pairs(self.files, self.language_pair(settings), self.columns)
+        source, target = self.language_pair(settings)
+        if self.is_reversed:
+            return ((b, a) for a, b in read_pairs(self.files, (target, source), self.columns))
+        return read_pairs(self.files, (source, target), self.columns)
+
+    def reversed(self, settings: DataSettings) -> "Corpus":
+        """Return the same text for the opposite direction."""
+        source, target = self.language_pair(settings)
+        return replace(self, languages=(target, source), is_reversed=not self.is_reversed)
 
     def by_file(self) -> list["Corpus"]:
         """Return each file on its own, as `Inputs.exclude` takes them."""
@@ -74,6 +83,14 @@ class Inputs:
         return [
             f.path for corpus in (*self.train, *self.valid, *self.exclude) for f in corpus.files
         ]
+
+    def refuse_pipes(self, reason: str) -> None:
+        """Stop, with this reason, unless all the text can be read more than once."""
+        for path in self.paths():
+            if path is None or (path.exists() and not path.is_file()):
+                raise UserError(
+                    f"{reason}, so {path or 'standard input'} must be an ordinary file."
+                )
 
     def identity(self) -> list[object]:
         """Return what changes with the text and its use, but not when its files move."""

@@ -1,6 +1,6 @@
 """From packed rows to what the model takes: tokens, what each may see, and where the loss is.
 
-Shapes: R rows, T tokens in a row, N positions that have a loss.
+Shapes: R rows, T tokens in a row, U target tokens in a row, N positions that have a loss.
 
 `BOS source` is a pair's source side and `SEP target EOS` its target side. Every token attends to
 one interval of its row, which keeps the pairs of a row apart.
@@ -26,6 +26,7 @@ class Sizes(NamedTuple):
     picks: int = 0  # N
     source: int = 0  # an encoder's T
     text: int = 0  # the decoder's T
+    target: int = 0  # U
 
 
 class Tokens(NamedTuple):
@@ -34,23 +35,34 @@ class Tokens(NamedTuple):
     ids: Tensor  # [R, T]
     positions: Tensor  # [R, T], from 0 in each pair
     sees: Tensor  # [R, T, 2]: the interval [start, end) that each token attends to
+    in_target: Tensor  # [R, T]
+
+
+class Targets(NamedTuple):
+    """The target tokens of each row, on which alone an aligned decoder's upper layers work."""
+
+    places: Tensor  # [R, U]: where each stands in its row
+    sees: Tensor  # [R, U, 2]: the interval of its row that it attends to
+    merged: Tensor  # [R, T]: each token's place in its row followed by that row's targets
 
 
 class Batch(NamedTuple):
     """The input of one forward pass."""
 
     text: Tokens  # what the decoder reads
-    picks: Tensor  # [N] indices into the flattened text
+    picks: Tensor  # [N] indices into the flattened text, or into `targets` if there are any
     labels: Tensor  # [N] the token that follows each pick
     weights: Tensor  # [N], with 0 where N was rounded up
     source: Tokens | None = None  # what the encoder reads, if there is one
     sees_source: Tensor | None = None  # [R, T, 2]: the interval of `source` for each text token
+    targets: Targets | None = None
 
     @property
     def sizes(self) -> Sizes:
         """The lengths that this batch was padded to."""
         source = self.source.ids.shape[1] if self.source else 0
-        return Sizes(len(self.picks), source, self.text.ids.shape[1])
+        target = self.targets.places.shape[1] if self.targets else 0
+        return Sizes(len(self.picks), source, self.text.ids.shape[1], target)
 
     def to(self, device: torch.device) -> "Batch":
         """Copy it to a device, without waiting for that."""
@@ -75,13 +87,26 @@ def make_batch(
     predicts_target = in_target & (rows != EOS)
 
     if model.architecture == "decoder":
-        text = _tokens(rows, index - start, np.stack([start, end], axis=-1))
+        positions = index - (np.maximum(start, last_sep) if model.aligned else start)
+        text = _tokens(rows, positions, np.stack([start, end], axis=-1), in_target)
+        if model.source_layers < model.layers:
+            right = _Side(predicts_target, sizes.target)
+            sees = np.stack([right.take(start), right.take(end, padding=1)], axis=-1)
+            merged = np.where(predicts_target, rows.shape[1] + right.members_before[:, :-1], index)
+            targets = Targets(*map(torch.from_numpy, (right.take(index), sees, merged)))
+            losses = _losses(right.take(labels), right.take(predicts_target), sizes.picks)
+            return Batch(text, *losses, targets=targets)
         return Batch(text, *_losses(labels, predicts_target + source_loss * in_source, sizes.picks))
 
     left, right = _Side(in_source, sizes.source), _Side(predicts_target, sizes.text)
-    source = _tokens(left.take(rows), left.take(index - start), left.intervals(left, start, end))
-    text = _tokens(
-        right.take(rows), right.take(index - last_sep), right.intervals(right, last_sep, end)
+    source, text = (
+        _tokens(
+            side.take(rows),
+            side.take(index - first),
+            side.intervals(side, first, end),
+            side.take(in_target).astype(bool),
+        )
+        for side, first in [(left, start), (right, last_sep)]
     )
     losses = _losses(right.take(labels), right.take(predicts_target), sizes.picks)
     return Batch(text, *losses, source, torch.from_numpy(right.intervals(left, start, last_sep)))

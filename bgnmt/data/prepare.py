@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 from pathlib import Path
 from typing import IO
 
@@ -207,7 +206,7 @@ def _write_valid(selection: Selection, folder: Path, held_out: bool) -> list[Val
             (folder / file).write_bytes("".join(lines).encode())
         ways = [(languages, files), (languages[::-1], files[::-1])]
         for direction, sides in ways if data.both_directions else ways[:1]:
-            name = re.sub(r"[^\w-]+", "_", stem) or "valid"
+            name = storage.plain_name(stem) or "valid"
             if len(data.directions) > 1:
                 name += f".{'-'.join(direction)}"
             if name in sets:

@@ -16,7 +16,7 @@ from torch import Tensor
 from bgnmt.data.batch import Tokens
 from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.model.attention import interval_mask
-from bgnmt.model.layers import AttentionInputs
+from bgnmt.model.layers import shifted
 from bgnmt.text.tokenizers import PAD
 
 CPU_READING_TOKENS = 512  # sources are read in parts that fit the processor's cache
@@ -30,6 +30,13 @@ class LayerCache:
         self.entries = entries  # [2, B, H, C, d]: keys, then values
         self.used = used
         self.source: tuple[Tensor, ...] = ()
+        self.last: Tensor | None = None
+
+    def previous(self, x: Tensor) -> Tensor:
+        if not self.used:
+            return shifted(x)
+        before, self.last = self.last, x
+        return x if before is None else before
 
     def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Remember new keys and values, and return them with all the earlier ones."""
@@ -42,6 +49,8 @@ class LayerCache:
         """Drop finished sentences, as `shrink` does."""
         self.entries[:, holes, :, : self.used] = self.entries[:, movers, :, : self.used]
         self.entries = self.entries[:, :stay]
+        if self.last is not None:
+            self.last = shrink(self.last, stay, holes, movers)
         self.source = tuple(shrink(part, stay, holes, movers) for part in self.source)
 
 
@@ -75,17 +84,17 @@ class Decoder:
                 self._read(sources[first : first + size], slice(first, first + size))
             self.source_mask = None
             self.mask = interval_mask(whole_source.expand(-1, beam, -1), capacity, weights.dtype)
-            self.positions = lengths
+            self.positions = lengths * (not settings.aligned)
 
     def _read(self, sources: Sequence[list[int]], rows: slice) -> None:
         """Put some of the sources into the caches."""
         tokens = _pad(sources, self.model.settings.causal, self.own_entry.device)
         x, inputs = self.model.read(tokens)
-        for layer, cache in zip(self.frozen.layers, self.caches, strict=True):
+        for number, (layer, cache) in enumerate(zip(self.frozen.layers, self.caches, strict=True)):
             part = LayerCache(cache.entries[:, rows], 0)
             part.entries[:, :, :, x.shape[1] : cache.used] = 0  # a mask does not hide a stray NaN
-            if layer is self.frozen.layers[-1]:
-                layer.remember(x, inputs, part)
+            if layer is self.frozen.layers[-1] or number >= self.model.settings.source_layers:
+                layer.queries_keys_values(x, inputs, part)
             else:
                 x = layer(x, inputs, part)
 
@@ -94,8 +103,10 @@ class Decoder:
         used = self.caches[0].used
         mask = self.mask[..., : used + tokens.shape[1]]
         mask[..., used:] = self.own_entry
-        inputs = AttentionInputs(mask, self.model.rotation(self.positions), None, self.source_mask)
-        x = self.model.embed(tokens, self.positions)
+        inputs = self.model.attention_inputs(mask, self.positions)._replace(
+            source_mask=self.source_mask
+        )
+        x = self.model.embed(tokens, self.positions, tokens >= 0)
         for layer, cache in zip(self.frozen.layers, self.caches, strict=True):
             x = layer(x, inputs, cache)
         self.positions = (self.positions + 1).clamp_(max=self.model.context - 1)
@@ -104,6 +115,9 @@ class Decoder:
     def reorder(self, parents: Tensor) -> None:
         """Let each beam continue from the beam that `parents`, [B, K], names."""
         self.mask = self.mask.gather(2, parents[:, None, :, None].expand_as(self.mask))
+        for cache in self.caches:
+            if cache.last is not None:
+                cache.last = cache.last.take_along_dim(parents[..., None], 1)
 
     def keep(self, stay: int, holes: Tensor, movers: Tensor) -> None:
         """Drop finished sentences, as `shrink` does."""
@@ -127,4 +141,4 @@ def _pad(sources: Sequence[list[int]], causal: bool, device: torch.device) -> To
     lengths = torch.tensor([[len(s)] for s in sources], device=device)
     positions = torch.arange(longest, device=device).expand_as(ids)
     end = positions + 1 if causal else lengths.expand_as(ids)
-    return Tokens(ids, positions, torch.stack([torch.zeros_like(end), end], dim=-1))
+    return Tokens(ids, positions, torch.stack([torch.zeros_like(end), end], dim=-1), ids < 0)

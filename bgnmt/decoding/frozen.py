@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from bgnmt.data.batch import Batch
-from bgnmt.model.layers import AttentionInputs, Function
+from bgnmt.model.layers import Function
 from bgnmt.model.linear import Linear, suits_onednn
 from bgnmt.model.transformer import Transformer
 
@@ -19,7 +19,7 @@ class FrozenModel:
 
     def __init__(self, model: Transformer, int8: bool = False) -> None:
         self.model = model
-        self.output = freeze(Linear(model.output), int8)
+        self.output = freeze(Linear(model.output, model.output_bias), int8)
         self.layers = [
             replace(layer, linear={name: freeze(f, int8) for name, f in layer.linear.items()})
             for layer in model.decoder.layers()
@@ -28,14 +28,9 @@ class FrozenModel:
     def label_log_probabilities(self, batch: Batch) -> Tensor:
         """Return the log-probability of each label of a batch, at the precision of search."""
 
-        def decoder(x: Tensor, inputs: AttentionInputs) -> Tensor:
-            for layer in self.layers:
-                x = layer(x, inputs)
-            return self.model.decoder.finish(x)
-
         batch = batch.to(self.model.embedding.device)
         labels = batch.labels[batch.weights > 0]
-        states = self.model.states(batch, decoder=decoder)[0, : len(labels)]
+        states = self.model.states(batch, layers=self.layers)[0, : len(labels)]
         size = SCORED_TOKENS[states.device.type]
         return torch.cat(
             [

@@ -16,12 +16,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from bgnmt.data.batch import Targets
 from bgnmt.model.attention import attend, rotate
 from bgnmt.model.dropout import Dropout
 from bgnmt.model.linear import Linear
 from bgnmt.recipe import ModelSettings
 
 NORM_EPSILON = 1e-5
+SHIFT_SCALE = 4  # so that the shifts learn sooner than their rate would let them
+SHARED_WITH_QUERIES = 0.7  # of the keys' variance at the start, in an aligned decoder
+COPY_GAIN = 0.6
 
 Function = Callable[[Tensor], Tensor]
 
@@ -33,12 +37,19 @@ class AttentionInputs(NamedTuple):
     rotation: tuple[Tensor, Tensor] | None  # for rotary positions
     source: Tensor | None = None  # [R, S, D], the encoder's output
     source_mask: Tensor | None = None
+    continues: Tensor | None = None  # [R, T, 1]: 0 where a source or a target starts, else 1
+    # In an aligned decoder's upper layers: the rows as the lower ones left them, and the targets.
+    rows: Tensor | None = None
+    targets: Targets | None = None
 
 
 class Cache(Protocol):
     """A layer's KV cache during search."""
 
     source: tuple[Tensor, ...]  # the keys and values of the encoder's output
+
+    def previous(self, x: Tensor) -> Tensor:
+        """Return, for each of the new tokens, the state of the token before it."""
 
     def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Remember new keys and values, and return them with all the earlier ones."""
@@ -52,39 +63,48 @@ class Layer:
     linear: dict[str, Function]
     norms: list[Function]
     dropout: Callable[[Tensor, float], Tensor]
+    shift: Tensor | None = None  # [D]: how much of the token before it each token takes in
 
     def __call__(self, x: Tensor, inputs: AttentionInputs, cache: Cache | None = None) -> Tensor:
-        x = self.residual(x, self.norms[0], lambda x: self.self_attention(x, inputs, cache))
+        x = self.add(x, self.self_attention(x, inputs, cache), self.norms[0])
         if inputs.source_mask is not None:
-            x = self.residual(x, self.norms[2], lambda x: self.cross_attention(x, inputs, cache))
-        return self.residual(x, self.norms[1], self.feed_forward)
+            attended = self.cross_attention(self.pre_norm(x, self.norms[2]), inputs, cache)
+            x = self.add(x, attended, self.norms[2])
+        return self.add(x, self.feed_forward(self.pre_norm(x, self.norms[1])), self.norms[1])
 
-    def residual(self, x: Tensor, norm: Function, sublayer: Function) -> Tensor:
-        """Add a sublayer's output to its input, with the norm before or after."""
-        if self.settings.norm == "pre":
-            return x + self.dropout(sublayer(norm(x)), self.settings.dropout)
-        return norm(x + self.dropout(sublayer(x), self.settings.dropout))
+    def pre_norm(self, x: Tensor, norm: Function) -> Tensor:
+        """Return a sublayer's input, which only pre-norm layers normalise."""
+        return norm(x) if self.settings.norm == "pre" else x
+
+    def add(self, x: Tensor, change: Tensor, norm: Function) -> Tensor:
+        """Add a sublayer's output to its input. Post-norm layers normalise the sum."""
+        x = x + self.dropout(change, self.settings.dropout)
+        return x if self.settings.norm == "pre" else norm(x)
 
     def self_attention(self, x: Tensor, inputs: AttentionInputs, cache: Cache | None) -> Tensor:
         """Let each token attend to the tokens that the mask allows."""
-        return self.linear["out"](attend(*self.queries_keys_values(x, inputs, cache), inputs.mask))
+        if inputs.targets is None or inputs.rows is None:
+            queries, keys, values = self.queries_keys_values(x, inputs, cache)
+        else:  # x is the targets alone, which go back among the sources to be attended to
+            rows = take(torch.cat([inputs.rows, x], dim=1), inputs.targets.merged)
+            queries, keys, values = self.queries_keys_values(rows, inputs, cache)
+            queries = take(queries.transpose(1, 2), inputs.targets.places).transpose(1, 2)
+        return self.linear["out"](attend(queries, keys, values, inputs.mask))
 
     def queries_keys_values(
         self, x: Tensor, inputs: AttentionInputs, cache: Cache | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Project the tokens. With a KV cache, the keys and values include the earlier ones."""
+        x = self.pre_norm(x, self.norms[0])
+        if self.shift is not None and inputs.continues is not None:
+            previous = shifted(x) if cache is None else cache.previous(x)
+            x = torch.addcmul(x, previous * inputs.continues, self.shift)
         queries, keys, values = self.heads("qkv", x)
         if inputs.rotation is not None:
             queries, keys = rotate(queries, *inputs.rotation), rotate(keys, *inputs.rotation)
         if cache is not None:
             keys, values = cache.extend(keys, values)
         return queries, keys, values
-
-    def remember(self, x: Tensor, inputs: AttentionInputs, cache: Cache) -> None:
-        """Only fill the cache. Nothing reads what the last layer makes of the source."""
-        self.queries_keys_values(
-            self.norms[0](x) if self.settings.norm == "pre" else x, inputs, cache
-        )
 
     def cross_attention(self, x: Tensor, inputs: AttentionInputs, cache: Cache | None) -> Tensor:
         """Let each token attend to the encoder's output."""
@@ -114,6 +134,9 @@ class Layer:
 class Block(nn.Module):
     """The weights of `depth` consecutive layers."""
 
+    qkv: nn.Parameter
+    out: nn.Parameter
+
     def __init__(
         self, settings: ModelSettings, depth: int, cross_attention: bool, dropout: Dropout
     ) -> None:
@@ -142,10 +165,25 @@ class Block(nn.Module):
         self.bias_sizes += [width] * norms
         if settings.bias:
             self.biases = nn.Parameter(torch.zeros(depth, sum(self.bias_sizes)))
+        if settings.aligned:
+            self.shifts = nn.Parameter(torch.zeros(depth, width))
         self.run: Callable[..., Tensor] = Block.run_layers  # training may compile or wrap it
 
     def forward(self, x: Tensor, inputs: AttentionInputs) -> Tensor:
         return self.run(self, self.weights(), x, inputs)
+
+    @torch.no_grad()
+    def start_as_copier(self) -> None:
+        """Start attention as a search for like tokens, which passes on what it finds unchanged.
+
+        That is mimetic initialisation (Trockman and Kolter, 2023). With `corpus_start`, under which
+        a word is like its translation, it is already a rough translator.
+        """
+        for (queries, keys, values), (out,) in zip(self.qkv, self.out, strict=True):
+            keys.mul_((1 - SHARED_WITH_QUERIES) ** 0.5).add_(
+                queries, alpha=SHARED_WITH_QUERIES**0.5
+            )
+            out.copy_(nn.init.orthogonal_(values, gain=COPY_GAIN).T)
 
     def run_layers(self, weights: dict[str, Tensor], x: Tensor, inputs: AttentionInputs) -> Tensor:
         """Run the layers in turn. The weights are an argument so that all blocks compile as one."""
@@ -158,6 +196,8 @@ class Block(nn.Module):
         names = [*self.projections, "gains"]
         if self.settings.bias:
             names.append("biases")
+        if self.settings.aligned:
+            names.append("shifts")
         return {name: getattr(self, name) for name in names}
 
     def layers(self, weights: dict[str, Tensor]) -> list[Layer]:
@@ -176,8 +216,20 @@ class Block(nn.Module):
                 partial(normalize, kind=self.settings.norm_kind, gain=gain, bias=next(biases, None))
                 for gain in slices["gains"][n].unbind()
             ]
-            layers.append(Layer(self.settings, linear, norms, dropout))
+            shift = SHIFT_SCALE * slices["shifts"][n] if "shifts" in slices else None
+            layers.append(Layer(self.settings, linear, norms, dropout, shift))
         return layers
+
+
+def shifted(x: Tensor) -> Tensor:
+    """Move each row's states, [R, T, D], one token to the right."""
+    return F.pad(x, (0, 0, 1, -1))
+
+
+def take(x: Tensor, places: Tensor) -> Tensor:
+    """Pick tokens from each row of [R, T, ...] by their places, [R, U]."""
+    first = torch.arange(len(x), device=x.device)[:, None] * x.shape[1]
+    return x.flatten(0, 1).index_select(0, (first + places).flatten()).unflatten(0, places.shape)
 
 
 def normalize(x: Tensor, kind: str, gain: Tensor, bias: Tensor | None = None) -> Tensor:

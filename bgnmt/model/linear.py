@@ -1,10 +1,10 @@
 """Matrix products, by the fastest route that torch has on each device.
 
 On an x86 CPU torch multiplies fp32 matrices with MKL, which leaves AVX-512 unused on AMD's chips.
-Torch also carries oneDNN, which is twice as fast there, so large products go to that.
+Torch also carries oneDNN, which is twice as fast there, so products go to that where there is
+AVX-512. Without it, MKL is the faster.
 """
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,18 +12,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# oneDNN, and torch's wrapper for it, each keep a kernel for the last 1,024 shapes. Search has a new
-# shape whenever a sentence ends, and would slowly fill a gigabyte with them.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
-os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
-
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and (
-    torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+HAS_ONEDNN = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
 
 
 @dataclass
 class Linear:
+    """A linear layer over weights that it does not own."""
+
     weight: Tensor  # [outputs, inputs]
     bias: Tensor | None = None
 
@@ -34,6 +31,7 @@ class Linear:
 
 
 def suits_onednn(x: Tensor) -> bool:
+    """Whether oneDNN is the fastest way to multiply this tensor."""
     return (
         HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling()
     )

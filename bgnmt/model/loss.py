@@ -18,6 +18,7 @@ from bgnmt.model.linear import product, weight_gradient
 CPU_CHUNK_LOGITS = 2**22
 GPU_CHUNK_LOGITS = 2**28
 ALIGNMENT = 64  # a GPU multiplies faster when the vocabulary's size is a multiple of this
+SAMPLING_POWER = 0.75  # below 1, so that rare tokens are drawn more often than they occur
 FP16_HEADROOM = 32  # a sum over a chunk is divided by this, so that it stays within fp16's range
 
 
@@ -30,10 +31,35 @@ class Objective(NamedTuple):
 
 
 def output_loss(
-    hidden: Tensor, output: Tensor, labels: Tensor, weights: Tensor, objective: Objective
+    hidden: Tensor,
+    output: Tensor,
+    bias: Tensor | None,
+    labels: Tensor,
+    weights: Tensor,
+    objective: Objective,
 ) -> tuple[Tensor, Tensor]:
     """Return two weighted sums over the positions: the training loss, and plain cross-entropy."""
-    return _OutputLoss.apply(hidden, output, labels, weights, objective)
+    return _OutputLoss.apply(hidden, output, bias, labels, weights, objective)
+
+
+def sample_outputs(
+    output: Tensor, bias: Tensor, labels: Tensor, count: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Cut the output layer down to the labels and about `count` other tokens: a sampled softmax.
+
+    Tokens with a high bias are likelier to be drawn. Each drawn token then counts as many times as
+    it was unlikely to be drawn, so the softmax's denominator is right on average. This is priority
+    sampling (Duffield et al., 2007).
+    """
+    importance = (SAMPLING_POWER * bias.detach().float()).exp().index_fill(0, labels, math.inf)
+    size = math.ceil((int(importance.isinf().sum()) + count) / ALIGNMENT) * ALIGNMENT
+    if size >= len(output):
+        return output, bias, labels
+    priorities, tokens = (importance / (1 - torch.rand_like(importance))).topk(size + 1)
+    tokens = tokens[:size].sort().values
+    chances = (importance[tokens] / priorities[size]).clamp(max=1)
+    bias = (bias.index_select(0, tokens) - chances.log()).to(bias.dtype)
+    return output.index_select(0, tokens), bias, torch.searchsorted(tokens, labels)
 
 
 class _OutputLoss(torch.autograd.Function):
@@ -42,6 +68,7 @@ class _OutputLoss(torch.autograd.Function):
         ctx: Any,
         hidden: Tensor,
         output: Tensor,
+        bias: Tensor | None,
         labels: Tensor,
         weights: Tensor,
         objective: Objective,
@@ -53,11 +80,15 @@ class _OutputLoss(torch.autograd.Function):
             output = F.pad(output, (0, 0, 0, padding))
         loss = cross_entropy = weights.new_zeros(())
         hidden_gradients, output_gradient = [], None
+        bias_gradient = None if bias is None else weights.new_zeros(vocab_size)
         for start in range(0, len(labels), size):
             chunk = slice(start, start + size)
             states, weight = hidden[:, chunk], weights[chunk] / objective.passes
             logits = product(states, output)[..., :vocab_size]
+            logits = logits if bias is None else logits.add_(bias)
             losses, nll, gradient = _chunk_loss(logits, labels[chunk], objective)
+            if bias_gradient is not None:
+                bias_gradient += (weight.to(gradient.dtype) @ gradient).sum(0)
             if padding:
                 gradient = F.pad(gradient, (0, padding))
             loss = loss + (losses * weight).sum()
@@ -68,15 +99,17 @@ class _OutputLoss(torch.autograd.Function):
             weighted = (states * (weight / FP16_HEADROOM)).to(hidden.dtype).flatten(0, 1)
             part = weight_gradient(gradient.flatten(0, 1), weighted)[:vocab_size].float()
             output_gradient = part if output_gradient is None else output_gradient.add_(part)
-        ctx.save_for_backward(torch.cat(hidden_gradients, dim=1), output_gradient)
+        ctx.save_for_backward(torch.cat(hidden_gradients, dim=1), output_gradient, bias_gradient)
         return loss, cross_entropy
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        hidden_gradient, output_gradient = ctx.saved_tensors
+        hidden_gradient, output_gradient, bias_gradient = ctx.saved_tensors
         output_gradient = output_gradient * (scale * FP16_HEADROOM)
         output_gradient = output_gradient.to(hidden_gradient.dtype).contiguous()
-        return hidden_gradient * scale, output_gradient, None, None, None
+        if bias_gradient is not None:
+            bias_gradient = (bias_gradient * scale).to(hidden_gradient.dtype)
+        return hidden_gradient * scale, output_gradient, bias_gradient, None, None, None
 
 
 def _chunk_loss(

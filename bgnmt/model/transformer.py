@@ -1,21 +1,35 @@
 """The Transformer: a decoder over `BOS source SEP target EOS`, or an encoder and a decoder.
 
+A plain decoder is slow to learn which source token to translate next. The aligned decoder differs
+from one with prefix attention in ways that help it there:
+
+- The target counts its positions from 0, so a word and its translation stand close by position.
+  An embedding for each side tells the two apart.
+- Attention reads each token mixed with the one before it (a token shift). One head can then find
+  the source token that follows the one just translated.
+- The source passes through the lower half of the layers only. That saves a fifth of the work.
+- The logits have a bias, and that and the embeddings start from the corpus: see `corpus_start`.
+
 Shapes: R rows, T tokens, D width, V tokens in the vocabulary, P passes, N positions with a loss.
 """
 
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import Self, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bgnmt.data.batch import Batch, Tokens
+from bgnmt.data.batch import Batch, Targets, Tokens
 from bgnmt.model.attention import interval_mask, rotary_table, sinusoid_table
 from bgnmt.model.dropout import Dropout
-from bgnmt.model.layers import AttentionInputs, Block, Layer, normalize
-from bgnmt.model.loss import Objective, output_loss
+from bgnmt.model.layers import AttentionInputs, Block, Layer, normalize, take
+from bgnmt.model.loss import Objective, output_loss, sample_outputs
 from bgnmt.recipe import ModelSettings, Recipe
+
+ALIGNED_FINAL_GAIN = 2.5  # so that a token's own embedding can outweigh the output bias
+
+Part = TypeVar("Part", Tokens, Targets)
 
 
 class Stack(nn.Module):
@@ -25,16 +39,36 @@ class Stack(nn.Module):
         super().__init__()
         self.settings = settings
         depth = settings.layers_per_block or settings.layers
-        self.blocks = nn.ModuleList(
-            Block(settings, min(depth, settings.layers - first), cross_attention, dropout)
-            for first in range(0, settings.layers, depth)
+        halves = [(0, settings.source_layers), (settings.source_layers, settings.layers)]
+        lower, upper = (
+            [
+                Block(settings, min(depth, end - first), cross_attention, dropout)
+                for first in range(start, end, depth)
+            ]
+            for start, end in halves
         )
+        self.blocks, self.source_blocks = nn.ModuleList(lower + upper), len(lower)
         if settings.norm == "pre":
-            self.final_gain = nn.Parameter(torch.ones(settings.width))
+            gain = ALIGNED_FINAL_GAIN if settings.aligned else 1.0
+            self.final_gain = nn.Parameter(torch.full((settings.width,), gain))
 
-    def forward(self, x: Tensor, inputs: AttentionInputs) -> Tensor:
-        for block in self.blocks:
-            x = block(x, inputs)
+    def forward(
+        self,
+        x: Tensor,
+        inputs: AttentionInputs,
+        upper_inputs: AttentionInputs | None = None,
+        layers: Sequence[Layer] = (),
+    ) -> Tensor:
+        """Run the layers. With `upper_inputs`, the upper ones work on the targets alone.
+
+        `layers` stand in for the stack's own, as quantised copies of them do.
+        """
+        parts: Sequence[Callable[..., Tensor]] = layers or list(self.blocks)
+        lower = self.settings.source_layers if layers else self.source_blocks
+        for number, part in enumerate(parts):
+            if number == lower and upper_inputs is not None and upper_inputs.targets is not None:
+                x, inputs = take(x, upper_inputs.targets.places), upper_inputs._replace(rows=x)
+            x = part(x, inputs)
         return self.finish(x)
 
     def finish(self, x: Tensor) -> Tensor:
@@ -61,9 +95,10 @@ class Transformer(nn.Module):
         self.loss: Callable[..., tuple[Tensor, Tensor]] = output_loss  # training may compile it
         self.flex_attention = False  # training turns it on where it pays
         self.dropout = Dropout()
+        self.sampled_outputs = recipe.train.sampled_outputs  # compiled training turns it off
 
         def table(entries: int) -> nn.Parameter:
-            deviation = 0.5 * settings.width**-0.5 if settings.scale_embeddings else 0.02
+            deviation = embedding_deviation(settings)
             return nn.Parameter(torch.empty(entries, settings.width).normal_(std=deviation))
 
         has_encoder = settings.architecture == "encoder-decoder"
@@ -73,6 +108,8 @@ class Transformer(nn.Module):
         self.encoder = Stack(settings, False, self.dropout) if has_encoder else None
         self.decoder = Stack(settings, has_encoder, self.dropout)
         self.untied_output = None if settings.tied else table(vocab_size)
+        self.side_embedding = table(2) if settings.aligned else None
+        self.output_bias = nn.Parameter(torch.zeros(vocab_size)) if settings.aligned else None
 
         # Made once. Compiled code would otherwise work out the sines again in every layer.
         if settings.positions == "rotary":
@@ -97,22 +134,28 @@ class Transformer(nn.Module):
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the weighted sums of the training loss and of plain cross-entropy."""
         states = self.states(batch, self.objective.passes)
-        loss, cross_entropy = self.loss(
-            states, self.output, batch.labels, batch.weights, self.objective
-        )
+        output, bias, labels = self.output, self.output_bias, batch.labels
+        if self.sampled_outputs and bias is not None and self.training:
+            output, bias, labels = sample_outputs(output, bias, labels, self.sampled_outputs)
+        loss, cross_entropy = self.loss(states, output, bias, labels, batch.weights, self.objective)
         return loss, cross_entropy.detach()
 
-    def states(self, batch: Batch, passes: int = 1, decoder: Callable | None = None) -> Tensor:
+    def states(self, batch: Batch, passes: int = 1, layers: Sequence[Layer] = ()) -> Tensor:
         """Return the final states, [P, N, D], at the positions that have a loss.
 
-        `decoder` stands in for the model's own, as a quantised copy of it does.
+        `layers` stand in for the decoder's own.
         """
         x, inputs = self.read(_repeat(batch.text, passes))
         if batch.source is not None and batch.sees_source is not None:
             source = self.encode(_repeat(batch.source, passes))
             mask = self.attention_mask(batch.sees_source.repeat(passes, 1, 1), source.shape[1])
-            inputs = AttentionInputs(inputs.mask, inputs.rotation, source, mask)
-        x = (decoder or self.decoder)(x, inputs)
+            inputs = inputs._replace(source=source, source_mask=mask)
+        upper_inputs = None
+        if batch.targets is not None:
+            targets = _repeat(batch.targets, passes)
+            mask = self.attention_mask(targets.sees, x.shape[1])
+            upper_inputs = inputs._replace(mask=mask, targets=targets)
+        x = self.decoder(x, inputs, upper_inputs, layers)
         return x.reshape(passes, -1, x.shape[-1]).index_select(1, batch.picks)
 
     def encode(self, source: Tokens) -> Tensor:
@@ -124,9 +167,15 @@ class Transformer(nn.Module):
         self, tokens: Tokens, embedding: Tensor | None = None
     ) -> tuple[Tensor, AttentionInputs]:
         """Return the first layer's input, and what attention needs."""
-        x = self.embed(tokens.ids, tokens.positions, embedding)
-        mask = self.attention_mask(tokens.sees, x.shape[1])
-        return x, AttentionInputs(mask, self.rotation(tokens.positions))
+        x = self.embed(tokens.ids, tokens.positions, tokens.in_target, embedding)
+        return x, self.attention_inputs(
+            self.attention_mask(tokens.sees, x.shape[1]), tokens.positions
+        )
+
+    def attention_inputs(self, mask: Tensor, positions: Tensor) -> AttentionInputs:
+        """Return what attention needs for tokens at these positions."""
+        continues = (positions > 0)[..., None].to(self.embedding.dtype)
+        return AttentionInputs(mask, self.rotation(positions), continues=continues)
 
     def attention_mask(self, intervals: Tensor, length: int) -> Tensor:
         """Turn the interval that each token sees into a mask for `attend`."""
@@ -134,11 +183,15 @@ class Transformer(nn.Module):
             return intervals.int()
         return interval_mask(intervals, length, self.embedding.dtype)
 
-    def embed(self, ids: Tensor, positions: Tensor, embedding: Tensor | None = None) -> Tensor:
+    def embed(
+        self, ids: Tensor, positions: Tensor, in_target: Tensor, embedding: Tensor | None = None
+    ) -> Tensor:
         """Look up the tokens, and add their positions unless those are rotary."""
         x = F.embedding(ids, self.embedding if embedding is None else embedding)
         if self.position_embedding is not None:
             x = x + F.embedding(positions, self.position_embedding)
+        if self.side_embedding is not None:
+            x = x + F.embedding(in_target.long(), self.side_embedding)
         if self.settings.scale_embeddings:
             x = x * self.settings.width**0.5
         if self.settings.positions == "sinusoidal":
@@ -154,6 +207,11 @@ class Transformer(nn.Module):
         return cos, signed_sin
 
 
+def embedding_deviation(settings: ModelSettings) -> float:
+    """Return the standard deviation with which the numbers of an embedding start."""
+    return 0.5 * settings.width**-0.5 if settings.scale_embeddings else 0.02
+
+
 def blocks_of(module: nn.Module) -> list[Block]:
     """Return the blocks within a model or a stack, in order."""
     return [block for block in module.modules() if isinstance(block, Block)]
@@ -165,8 +223,8 @@ def count_parameters(recipe: Recipe, vocab_size: int) -> int:
         return sum(weight.numel() for weight in Transformer(recipe, vocab_size).parameters())
 
 
-def _repeat(tokens: Tokens, passes: int) -> Tokens:
-    return tokens if passes == 1 else Tokens(*[torch.cat([part] * passes) for part in tokens])
+def _repeat(rows: Part, passes: int) -> Part:
+    return rows if passes == 1 else type(rows)(*[torch.cat([part] * passes) for part in rows])
 
 
 class _Uninitialized(torch.overrides.TorchFunctionMode):

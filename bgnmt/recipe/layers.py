@@ -38,8 +38,11 @@ def overlay(*layers: Settings) -> Settings:
             raise UserError(
                 "\n".join(f"There is no setting {key}. {suggestion(key, KEYS)}" for key in unknown)
             )
-        if "train.epochs" in layer:  # steps outrank epochs, but not those of a later layer
+        # Minutes outrank steps, and steps epochs, but not those of a later layer.
+        if "train.epochs" in layer:
             settings["train.steps"] = 0
+        if "train.epochs" in layer or "train.steps" in layer:
+            settings["train.minutes"] = 0.0
         settings |= layer
     return settings
 

@@ -1,5 +1,6 @@
 """The settings that describe the Transformer."""
 
+import math
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -15,8 +16,11 @@ class ModelSettings(Table):
     architecture: Literal["decoder", "encoder-decoder"] = setting(
         "decoder", SHAPE, "decoder or encoder-decoder"
     )
-    attention: Literal["causal", "prefix"] = setting(
-        "prefix", SHAPE, "a decoder's source sees all of itself (prefix) or its past (causal)"
+    attention: Literal["causal", "prefix", "aligned"] = setting(
+        "aligned",
+        SHAPE,
+        "a decoder's source sees its past (causal) or all of itself (prefix); aligned is prefix, "
+        "built to learn sooner",
     )
     layers: Size = setting(8, SHAPE, "an encoder-decoder has this many on each side")
     width: Size = setting(384, SHAPE, "numbers in each token's state")
@@ -43,6 +47,16 @@ class ModelSettings(Table):
     def causal(self) -> bool:
         """Whether source tokens, too, see only what precedes them."""
         return self.architecture == "decoder" and self.attention == "causal"
+
+    @property
+    def aligned(self) -> bool:
+        """Whether this is the aligned decoder, which `model.transformer` describes."""
+        return self.architecture == "decoder" and self.attention == "aligned"
+
+    @property
+    def source_layers(self) -> int:
+        """How many layers, from the first, work on the source. The others only attend to it."""
+        return math.ceil(self.layers / 2) if self.aligned else self.layers
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

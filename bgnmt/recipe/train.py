@@ -14,6 +14,9 @@ class TrainSettings(Table):
 
     epochs: Positive = setting("auto", LENGTH, '"auto" follows the corpus size')
     steps: Count = setting(0, LENGTH, "updates; 0: as many as the epochs take")
+    minutes: Annotated[float, Field(ge=0, le=1e6)] = setting(
+        0.0, LENGTH, "make as many updates as fit in this time; 0: follow steps", older=0.0
+    )
     batch_tokens: Size = setting(
         "auto", RUN, 'in one update, over all ranks; "auto" follows the corpus size'
     )
@@ -39,6 +42,12 @@ class TrainSettings(Table):
         0.05, RUN, "where the cosine ends, as a share of the peak"
     )
     label_smoothing: Fraction = setting(0.1, RUN, "probability that is spread over all tokens")
+    sampled_outputs: Count = setting(
+        0,
+        RUN,
+        "uncompiled, an aligned decoder scores a batch's labels and this many other tokens; 0: all",
+        older=0,
+    )
     source_loss: Amount = setting(
         0.0, RUN, "weight of predicting source tokens; for causal decoders"
     )

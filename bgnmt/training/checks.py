@@ -45,7 +45,8 @@ def check_start(steps: int, recipe: Recipe, request: Request, data: Prepared) ->
         f"random weights, for {epochs:,.0f} epochs. To fine-tune that model, add --init-from "
         f"{shlex.quote(str(model))}."
     )
-    length_given = {"train.steps", "train.epochs"} & {*request.changes, *data.manifest.changes}
+    lengths = {"train.steps", "train.epochs"} & {*request.changes, *data.manifest.changes}
+    length_given = lengths or recipe.train.minutes
     if epochs > MAX_INHERITED_EPOCHS and not (request.recipe or length_given):
         raise UserError(f"{remark} To train from scratch, give --recipe or --set train.epochs.")
     log.warning(remark)

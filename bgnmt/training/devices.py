@@ -89,8 +89,11 @@ def _refuse_too_old_gpu(index: int) -> None:
         )
 
 
-def fastest_precision(device: torch.device) -> str:
-    """Return what "auto" prefers on this device: bf16, fp16 or fp32."""
+def fast_precisions(device: torch.device) -> tuple[str, ...]:
+    """Return the precisions that a device computes in natively, the one to prefer first."""
     if device.type == "cpu":
-        return "fp32"
-    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        uses_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+        has_bf16 = uses_avx512 and torch.cpu.get_capabilities().get("avx512_bf16")
+        return ("bf16", "fp32") if has_bf16 else ("fp32",)
+    has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    return ("bf16", "fp16", "fp32") if has_bf16 else ("fp16", "fp32")

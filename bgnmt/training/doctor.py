@@ -22,7 +22,7 @@ from bgnmt.data.prepared import Prepared
 from bgnmt.errors import UserError
 from bgnmt.model.transformer import count_parameters
 from bgnmt.recipe import Recipe, load_settings
-from bgnmt.training.devices import driver_cuda_version, fastest_precision
+from bgnmt.training.devices import driver_cuda_version, fast_precisions
 from bgnmt.training.ds_config import read_config
 from bgnmt.training.ds_faults import find_faults
 from bgnmt.training.loader import load_updates
@@ -123,7 +123,7 @@ def check_devices(ranks: Ranks) -> Finding:
         name = f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB"
     else:
         name = f"CPU, {torch.get_num_threads()} thread(s)"
-    found = ranks.gather((socket.gethostname(), name, fastest_precision(ranks.device)))
+    found = ranks.gather((socket.gethostname(), name, fast_precisions(ranks.device)[0]))
     detail = "; ".join(
         f"{host}: {count} x {name}, {precision}"
         for (host, name, precision), count in Counter(found).items()
@@ -221,7 +221,7 @@ def check_training(ranks: Ranks, config_name: str) -> list[Finding]:
             prepare_sample(Path(scratch), name, settings, {"tokenizer.vocab_size": 768})
         )
         recipe = Recipe.resolve(real.settings() | batch)
-        plan = Plan.of(recipe, data.manifest, config, ranks.size, fastest_precision(ranks.device))
+        plan = Plan.of(recipe, data.manifest, config, ranks.size, fast_precisions(ranks.device))
         plan = replace(plan, vocab_size=real.tokenizer.vocab_size)  # for a true cost
         engine = Engine(plan, ranks)
         problem = engine.warm_up(data)

@@ -1,25 +1,23 @@
 """Checking a `train` command, and describing its run, without starting it."""
 
-import copy
-import os
 import shutil
 import sys
 from contextlib import ExitStack, closing, redirect_stdout
 
 import torch
-import torch.distributed as dist
 
 from bgnmt.data.prepared import Prepared
 from bgnmt.errors import UserError
 from bgnmt.model.transformer import count_parameters
 from bgnmt.recipe import Recipe
 from bgnmt.runs.run import LOCK, Run
-from bgnmt.training.devices import fastest_precision
+from bgnmt.training.devices import fast_precisions
+from bgnmt.training.ds_config import without_monitors
 from bgnmt.training.job import describe_data, describe_updates, find_data_and_run
 from bgnmt.training.loader import load_updates
 from bgnmt.training.memory_estimate import checkpoint_bytes, estimate_memory
 from bgnmt.training.plan import Plan, make_plan
-from bgnmt.training.ranks import Ranks, import_deepspeed
+from bgnmt.training.ranks import Ranks, import_deepspeed, start_process_group
 from bgnmt.training.request import Request
 
 CPU = torch.device("cpu")
@@ -32,7 +30,7 @@ def dry_run(request: Request, ranks: int = 1) -> list[str]:
     has_gpu = torch.cuda.is_available()
     # Several ranks are a cluster job, which is planned on a login node.
     on_gpu = request.device == "cuda" or (request.device is None and (has_gpu or ranks > 1))
-    fastest = fastest_precision(torch.device("cuda")) if has_gpu else "bf16"
+    fast = fast_precisions(torch.device("cuda")) if has_gpu else ("bf16", "fp16")
     import_deepspeed(CPU)
     with ExitStack() as stack:
         data, run = find_data_and_run(request, stack)
@@ -40,7 +38,7 @@ def dry_run(request: Request, ranks: int = 1) -> list[str]:
         data.check_all()
         step, old = run.state().step, run.record() if run.exists else None
         plan, _ = make_plan(
-            request, data, run, old, step, Ranks(0, ranks, CPU), fastest if on_gpu else "fp32"
+            request, data, run, old, step, Ranks(0, ranks, CPU), fast if on_gpu else ()
         )
         _rehearse(plan, data)
     parameters, split = count_parameters(plan.recipe, plan.vocab_size), plan.split
@@ -49,7 +47,7 @@ def dry_run(request: Request, ranks: int = 1) -> list[str]:
         f"Data: {describe_data(data)}",
         f"Run: {run.folder}, {f'at step {step}' if step else 'new'}",
         f"Model: {parameters:,} parameters, under ZeRO-{plan.zero_stage} in {plan.precision}",
-        f"Updates: {describe_updates(plan, data)}",
+        f"Updates: {describe_updates(plan, data, step)}",
         f"Ranks: {ranks} on {'GPUs' if on_gpu else 'CPUs'}, each with {split.accumulation} "
         f"micro-batch(es) of {split.micro_rows * plan.recipe.data.context:,} tokens",
         f"Memory: about {device_bytes / 1e9:.1f} GB on each rank, and {host_bytes / 1e9:.1f} GB "
@@ -70,14 +68,9 @@ def _rehearse(plan: Plan, data: Prepared) -> None:
         "train.compile": False,
     }
     recipe = Recipe.resolve(plan.recipe.settings() | MINIATURE | small)
-    config = copy.deepcopy(plan.deepspeed_config)
-    for writer in ("tensorboard", "wandb", "csv_monitor", "comet", "flops_profiler"):
-        config.pop(writer, None)
-    miniature, alone = Plan.of(recipe, data.manifest, config, 1, "fp32"), Ranks(0, 1, CPU)
-    if not dist.is_initialized():
-        os.environ.setdefault("LOCAL_RANK", "0")
-        with redirect_stdout(sys.stderr):
-            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    config = without_monitors(plan.deepspeed_config)
+    miniature, alone = Plan.of(recipe, data.manifest, config, 1, ["fp32"]), Ranks(0, 1, CPU)
+    start_process_group(alone)
     try:
         with (
             redirect_stdout(sys.stderr),

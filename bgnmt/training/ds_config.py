@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -83,14 +84,20 @@ def without_auto(value: Any) -> Any:
     return {key: without_auto(x) for key, x in value.items() if x not in ("auto", None)}
 
 
+def without_monitors(config: Config) -> Config:
+    """Return a copy of a config under which DeepSpeed reports to no one, for a trial."""
+    monitors = ("tensorboard", "wandb", "csv_monitor", "comet", "flops_profiler")
+    return {key: copy.deepcopy(value) for key, value in config.items() if key not in monitors}
+
+
 def offloads(config: Config) -> bool:
     """Whether ZeRO keeps the optimizer's state in the host's memory."""
     zero = config["zero_optimization"]
     return look_up(zero, "offload_optimizer.device") == "cpu" or bool(zero.get("cpu_offload"))
 
 
-def choose_precision(config: Config, fastest: str) -> str:
-    """Return bf16, fp16 or fp32. `fastest` is the first of them that the device has natively."""
+def choose_precision(config: Config, fast: Collection[str]) -> str:
+    """Return bf16, fp16 or fp32. `fast` are those of them that the device has natively."""
     from pydantic import TypeAdapter
 
     def switch(key: str, default: Any) -> Any:
@@ -100,9 +107,9 @@ def choose_precision(config: Config, fastest: str) -> str:
     bf16, fp16 = switch("bf16.enabled", "auto"), switch("fp16.enabled", False)
     if fp16 is True:
         return "fp16"
-    if bf16 is True or (bf16 == "auto" and fastest == "bf16"):
+    if bf16 is True or (bf16 == "auto" and "bf16" in fast):
         return "bf16"
-    return "fp16" if fp16 == "auto" and fastest != "fp32" else "fp32"
+    return "fp16" if fp16 == "auto" and "fp16" in fast else "fp32"
 
 
 def resolve_config(

@@ -14,7 +14,7 @@ from torch import Tensor
 from bgnmt.data.batch import Batch
 from bgnmt.data.prepared import Prepared
 from bgnmt.model.attention import without_cudnn_attention
-from bgnmt.model.transformer import Transformer
+from bgnmt.model.transformer import Transformer, blocks_of
 from bgnmt.runs.checkpoints import WEIGHTS
 from bgnmt.text.cleaning import fingerprint
 from bgnmt.training import deepspeed_internals as internals
@@ -49,11 +49,15 @@ class Engine:
     """A model, its optimizer and its schedule, spread over the ranks as the plan says."""
 
     def __init__(self, plan: Plan, ranks: Ranks, weights: dict[str, Tensor] | None = None) -> None:
-        """Start from `weights`, or from random ones that the recipe's seed decides."""
+        """Start from `weights`. Those that are not given are random, by the recipe's seed."""
         self.plan, self.ranks, settings = plan, ranks, plan.recipe.train
         torch.manual_seed(settings.seed)
         self.model = Transformer(plan.recipe, plan.vocab_size)
+        if plan.recipe.model.aligned:
+            for block in blocks_of(self.model):
+                block.start_as_copier()
         if weights is not None:
+            weights = self.model.state_dict() | weights
             self.model.load_state_dict(weights)
         self.compiler = Compiler()
         accelerate(self.model, self.compiler, plan, ranks.device)

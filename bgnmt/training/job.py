@@ -14,7 +14,7 @@ import torch
 from bgnmt.data.prepare import prepare_sample
 from bgnmt.data.prepared import Prepared
 from bgnmt.errors import UserError
-from bgnmt.model.folder import WEIGHTS, ModelFolder
+from bgnmt.model.folder import RUN_RECORD, WEIGHTS, ModelFolder
 from bgnmt.model.transformer import count_parameters
 from bgnmt.recipe import Fixed, NamedSettings, keys_fixed, read_recipe
 from bgnmt.recipe.layers import layers_for_prepare
@@ -22,8 +22,9 @@ from bgnmt.runs.checkpoints import State
 from bgnmt.runs.inputs import ValidationText
 from bgnmt.runs.lock import RunLock
 from bgnmt.runs.run import DEFAULT_DATA, LOCK, Run, RunRecord
+from bgnmt.training.corpus_start import corpus_start
 from bgnmt.training.ending import Ending, conclude
-from bgnmt.training.plan import Plan, make_plan
+from bgnmt.training.plan import Plan, advise, make_plan
 from bgnmt.training.ranks import Ranks, join_ranks
 from bgnmt.training.request import Request, requeued
 from bgnmt.training.signals import StopRequest
@@ -43,20 +44,25 @@ def train(request: Request, stop: StopRequest) -> bool:
         plan, record, state, texts = ranks.on_leader(
             lambda: _open(request, data, run, ranks, lock, stack)
         )
+        fine_tuning, weights = bool(record.initial_weights_checksum), None
+        if fine_tuning and not state.step:
+            weights = ranks.on_each(lambda: _initial_weights(request, record))
+            state.validation_due = True
+        elif plan.recipe.model.aligned and not state.step:
+            weights = ranks.on_leader(lambda: corpus_start(data, plan.recipe))
+        if plan.recipe.train.minutes and not state.step:
+            with _explaining_failures(plan):
+                plan, record = _fix_length(plan, record, request, data, texts, run, ranks)
         last_step = min(plan.steps, request.stop_after or plan.steps)
-        fine_tuning, ending = bool(record.initial_weights_checksum), Ending()
+        ending = Ending()
         if record.finished(state):
             log.info(
                 f"{run.folder} is already finished. To train on, add --extend with a larger "
-                "train.steps, train.epochs or train.patience."
+                "train.steps, train.epochs, train.minutes or train.patience."
             )
         elif state.step < last_step or state.validation_due:
             from bgnmt.training.loop import Trainer  # DeepSpeed had to be set up first
 
-            weights = None
-            if fine_tuning and not state.step:
-                weights = ranks.on_each(lambda: _initial_weights(request, record))
-                state.validation_due = True
             with _explaining_failures(plan):
                 trainer = Trainer(plan, data, texts, run, ranks, state, stop, lock, fine_tuning)
                 ending = trainer.train(last_step, weights)
@@ -124,7 +130,7 @@ def _open(
     log.info(f"Data: {describe_data(data)}")
     log.info(
         f"Recipe {record.recipe_name}: {count_parameters(plan.recipe, plan.vocab_size):,} "
-        f"parameters, {describe_updates(plan, data)}"
+        f"parameters, {describe_updates(plan, data, state.step)}"
     )
     log.info(
         f"DeepSpeed ZeRO-{plan.zero_stage} in {plan.precision} on {ranks.size} "
@@ -137,9 +143,32 @@ def _open(
     return plan, record, state, texts
 
 
+def _fix_length(
+    plan: Plan,
+    record: RunRecord,
+    request: Request,
+    data: Prepared,
+    texts: list[ValidationText],
+    run: Run,
+    ranks: Ranks,
+) -> tuple[Plan, RunRecord]:
+    """Turn `train.minutes` into updates, and store their number, so that resuming stays exact."""
+    from bgnmt.training.timing import updates_that_fit  # DeepSpeed had to be set up first
+
+    steps = updates_that_fit(plan, data, texts, ranks, request.started)
+    plan = Plan.of(
+        plan.recipe, data.manifest, record.deepspeed_file, ranks.size, [plan.precision], steps
+    )
+    record = record.model_copy(update={"steps": steps, "deepspeed_config": plan.deepspeed_config})
+    ranks.on_leader(lambda: record.write(run.root / RUN_RECORD))
+    log.info(f"That is {_count_updates(plan, data)}.")
+    advise(plan)
+    return plan, record
+
+
 def _parent(request: Request, record: RunRecord) -> ModelFolder | None:
     """Return the model that the run began with, if it was named and is still there."""
-    parent = request.parent if request.init_from and request.init_from.exists() else None
+    parent = request.surviving_parent
     if parent and parent.config.files[WEIGHTS] == record.initial_weights_checksum:
         return parent
     return None
@@ -160,8 +189,14 @@ def describe_data(data: Prepared) -> str:
     )
 
 
-def describe_updates(plan: Plan, data: Prepared) -> str:
-    """Say how long the run is."""
+def describe_updates(plan: Plan, data: Prepared, step: int) -> str:
+    """Say how long a run is that stands at `step`."""
+    if plan.recipe.train.minutes and not step:
+        return f"as many updates as fit in {plan.recipe.train.minutes:g} minutes"
+    return _count_updates(plan, data)
+
+
+def _count_updates(plan: Plan, data: Prepared) -> str:
     epochs = plan.steps * plan.split.rows / data.manifest.rows
     tokens = plan.split.rows * plan.recipe.data.context
     return f"{plan.steps:,} updates of {tokens:,} tokens ({epochs:.1f} epochs)"

@@ -22,7 +22,7 @@ UPDATES_AHEAD = 8  # each is read by a thread of its own, which hides a server's
 # Compiled code takes batches of one size, which is chosen from the first updates of the run.
 SAMPLED_UPDATES = 16
 SPARE_DEVIATIONS = 5  # so that a batch is very rarely larger, and its update runs uncompiled
-SIZE_MULTIPLES = Sizes(picks=64, source=16, text=16)
+SIZE_MULTIPLES = Sizes(picks=64, source=16, text=16, target=16)
 
 
 class MicroBatches(NamedTuple):
@@ -74,7 +74,7 @@ def _fixed_sizes(load: Callable[[None, int], MicroBatches], plan: Plan) -> Sizes
     largest = np.max([batch.sizes for update in updates for batch in update.batches], axis=0)
     bounds = np.maximum(largest, full.mean(axis=0) + SPARE_DEVIATIONS * full.std(axis=0))
     context = plan.recipe.data.context
-    limits = Sizes(plan.split.micro_rows * context, context, context)
+    limits = Sizes(plan.split.micro_rows * context, context, context, context)
     return Sizes(
         *(
             min(limit, math.ceil(bound / multiple) * multiple)

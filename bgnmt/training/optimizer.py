@@ -44,7 +44,7 @@ class ShardedOptimizer(torch.optim.Optimizer):
         self.partitions: dict[Tensor, Partition] = {}
 
         matrices = [getattr(b, name) for b in blocks_of(model) for name in b.projections]
-        embeddings = list(model.parameters(recurse=False))
+        embeddings = [table for table in model.parameters(recurse=False) if table.dim() == 2]
         decayed = set(matrices + embeddings)
         rest = [weight for weight in model.parameters() if weight not in decayed]
         groups: list[Group] = [{"params": embeddings}, {"params": rest, "weight_decay": 0.0}]

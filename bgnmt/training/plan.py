@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,7 +17,7 @@ from bgnmt.recipe import Fixed, NamedSettings, Recipe, Settings, keys_fixed, ove
 from bgnmt.recipe.layers import in_updates, layers_for_training
 from bgnmt.runs.run import Run, RunRecord, installed_versions
 from bgnmt.training.checks import check_data, check_parent, check_resume, check_start
-from bgnmt.training.devices import fastest_precision
+from bgnmt.training.devices import fast_precisions
 from bgnmt.training.ds_config import (
     OPTIMIZER_DETAILS,
     Config,
@@ -34,6 +34,8 @@ from bgnmt.training.request import Request, requeued
 
 log = logging.getLogger(__name__)
 
+UNTIMED_STEPS = 10**6  # the length that a run with `train.minutes` has until it has been timed
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -49,17 +51,29 @@ class Plan:
 
     @classmethod
     def of(
-        cls, recipe: Recipe, manifest: Manifest, config: Config, ranks: int, fastest: str
+        cls,
+        recipe: Recipe,
+        manifest: Manifest,
+        config: Config,
+        ranks: int,
+        fast: Collection[str],
+        timed_steps: int = 0,
     ) -> "Plan":
-        """`fastest` is the fastest precision that the device has: bf16, fp16 or fp32."""
+        """Work out the lengths and DeepSpeed's config.
+
+        `fast` are the precisions that the device has natively. `timed_steps` is how
+        many updates fit in `train.minutes`, once that is known.
+        """
         settings = recipe.train
         steps = settings.steps or math.ceil(settings.epochs * manifest.rows / recipe.batch_rows)
+        if settings.minutes:
+            steps = timed_steps or UNTIMED_STEPS
         warmup = in_updates(settings.warmup, steps)
         validate_every = in_updates(settings.validate_every, steps)
         micro_rows = max(1, settings.micro_batch_tokens // recipe.data.context)
         split = Split(recipe.batch_rows, ranks, micro_rows)
         config = resolve_config(
-            config, recipe, steps, warmup, split, choose_precision(config, fastest)
+            config, recipe, steps, warmup, split, choose_precision(config, fast)
         )
         return cls(recipe, manifest.vocab_size, steps, warmup, validate_every, split, config)
 
@@ -102,25 +116,24 @@ def make_plan(
     old: RunRecord | None,
     step: int,
     ranks: Ranks,
-    fastest: str | None = None,
+    fast: Collection[str] = (),
 ) -> tuple[Plan, RunRecord]:
     """Plan a new run, or the rest of the `old` one, which is at `step`."""
     manifest = data.manifest
     if old and requeued():
         log.info("This job was requeued, so the run's stored settings hold.")
         request = _after_requeueing(request, data, old)
-    # Once there is a checkpoint, the model that the run began with need no longer exist.
-    parent = (
-        None if old and request.init_from and not request.init_from.exists() else request.parent
-    )
+    parent = request.surviving_parent if old else request.parent
 
     name, settings = _settings(request, data, old, parent)
-    check_data(Recipe.resolve(settings, manifest.tokens), settings, request, data)
+    asked = Recipe.resolve(settings, manifest.tokens)
+    check_data(asked, settings, request, data)
     plan_for = partial(
         Plan.of,
         manifest=manifest,
         ranks=ranks.size,
-        fastest=fastest or fastest_precision(ranks.device),
+        fast=fast or fast_precisions(ranks.device),
+        timed_steps=_timed_steps(asked.train.minutes, old, run, step),
     )
     plan, config = _apply_config(request, old, settings, manifest.tokens, plan_for)
     recipe = plan.recipe
@@ -147,8 +160,18 @@ def make_plan(
         check_start(plan.steps, recipe, request, data)
     if parent:
         check_parent(parent, recipe, data)
-    _advise(plan)
+    if step or not recipe.train.minutes:
+        advise(plan)
     return plan, record
+
+
+def _timed_steps(minutes: float, old: RunRecord | None, run: Run, step: int) -> int:
+    """Return the length that a run was given, or for other minutes what its pace so far allows."""
+    if not (minutes and old and step):
+        return 0
+    if minutes == old.recipe.train.minutes:
+        return old.steps
+    return max(1, math.floor(step * 60 * minutes / run.seconds()))
 
 
 def _apply_config(
@@ -173,10 +196,13 @@ def _apply_config(
     if old:
         _keep_to_run(old, config, layer)
 
-    asked = {"train.steps" if key == "train.epochs" else key for key in request.changes}
+    lengths = ("train.epochs", "train.minutes")
+    asked = {"train.steps" if key in lengths else key for key in request.changes}
     for key in sorted(asked & layer.keys()):
         if (value := layer.pop(key)) != in_effect[key] and name:
-            faults.append(f"It makes {key} {value}, but --set makes it {in_effect[key]}.")
+            by_time = key == "train.steps" and before.recipe.train.minutes
+            wanted = "follow train.minutes" if by_time else in_effect[key]
+            faults.append(f"It makes {key} {value}, but --set makes it {wanted}.")
     if "train.muon_learning_rate" not in asked:
         layer = muon_rate_in_step(layer, before.recipe) | layer
     if changed := [key for key in layer if layer[key] != in_effect[key]]:
@@ -256,7 +282,8 @@ def _settings(
     return name, overlay(*layers, request.changes)
 
 
-def _advise(plan: Plan) -> None:
+def advise(plan: Plan) -> None:
+    """Warn of a plan that would work, but hardly as was meant."""
     split = plan.split
     if split.ranks > split.rows:
         log.warning(

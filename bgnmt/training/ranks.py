@@ -172,24 +172,30 @@ def join_ranks(device_name: str | None) -> Ranks:
     rank = int(environ.get("RANK", 0))
     if rank:
         logging.getLogger("bgnmt").setLevel(logging.ERROR)
-    device = choose_device(device_name, int(environ.setdefault("LOCAL_RANK", "0")))
+    device = choose_device(device_name, int(environ.get("LOCAL_RANK", 0)))
 
-    watchdog = Watchdog(rank, size) if size > 1 else None
-    if not dist.is_initialized():
-        backend = "nccl" if device.type == "cuda" else "gloo"
-        store = dist.HashStore() if size == 1 else None  # a lone rank opens no port
-        with redirect_stdout(sys.stderr):
-            dist.init_process_group(
-                backend, store=store, rank=rank, world_size=size, timeout=longest_wait()
-            )
-        if size == 1:
-            atexit.register(dist.destroy_process_group)
-    ranks = Ranks(rank, size, device, watchdog)
+    ranks = Ranks(rank, size, device, Watchdog(rank, size) if size > 1 else None)
+    start_process_group(ranks)
     if device.type == "cpu" and size > 1 and "OMP_NUM_THREADS" not in environ:
         hosts = ranks.gather(socket.gethostname())
         torch.set_num_threads(max(1, usable_cores() // hosts.count(hosts[rank])))
     import_deepspeed(device)
     return ranks
+
+
+def start_process_group(ranks: Ranks) -> None:
+    """Set up torch's collectives, unless this process has done so before."""
+    os.environ.setdefault("LOCAL_RANK", "0")  # DeepSpeed reads it
+    if dist.is_initialized():
+        return
+    backend = "nccl" if ranks.device.type == "cuda" else "gloo"
+    store = dist.HashStore() if ranks.size == 1 else None  # a lone rank opens no port
+    with redirect_stdout(sys.stderr):
+        dist.init_process_group(
+            backend, store=store, rank=ranks.rank, world_size=ranks.size, timeout=longest_wait()
+        )
+    if ranks.size == 1:
+        atexit.register(dist.destroy_process_group)
 
 
 def import_deepspeed(device: torch.device) -> None:

@@ -1,6 +1,7 @@
 """What a `train` command asks for."""
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +26,7 @@ class Request:
     extend: bool = False
     stop_after: int | None = None
     device: str | None = None
+    started: float = field(default_factory=time.monotonic)  # `train.minutes` count from here
     # Words the command that would prepare the data with other settings: see `cli.advice`.
     prepare_command: Callable[[Prepared, str | None, Settings, bool], str] | None = None
 
@@ -32,6 +34,11 @@ class Request:
     def parent(self) -> ModelFolder | None:
         """The model to fine-tune. Opening it reads all its weights, so that is done once."""
         return ModelFolder(self.init_from) if self.init_from else None
+
+    @property
+    def surviving_parent(self) -> ModelFolder | None:
+        """The same if it still exists, which a run that has a checkpoint does not need."""
+        return self.parent if self.init_from and self.init_from.exists() else None
 
     @cached_property
     def recipe_file(self) -> NamedSettings | None:
