@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from bgnmt.data.batch import make_batch
 from bgnmt.data.packing import join_pair
+from bgnmt.decoding.choosing import Sampling, likeliest
 from bgnmt.decoding.constraints import Rule
 from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.decoding.scoring import score_pairs
-from bgnmt.decoding.search import Sampling, _top, length_limit, search
+from bgnmt.decoding.search import length_limit, search
 from bgnmt.text.tokenizers import BOS, EOS, PAD, SEP, TAG
 
 VOCAB = 12
@@ -99,10 +100,10 @@ def test_top_k_and_top_p_keep_the_likeliest_tokens(top_k, top_p):
     found = search([FrozenModel(model)], [[BOS, 6]] * count, 1, 1.0, sampling)
     probabilities = np.exp(next_log_p(model, [6], []))
     probabilities[[PAD, BOS, SEP, TAG, EOS]] = 0
-    likeliest = np.argsort(-probabilities)[:top_k]
-    held = probabilities[likeliest].cumsum() / probabilities[likeliest].sum()
-    expected = likeliest[: np.searchsorted(held, top_p) + 1] if top_p else likeliest
-    assert {best.tokens[0] for (best,) in found} == set(expected)
+    best = np.argsort(-probabilities)[:top_k]
+    held = probabilities[best].cumsum() / probabilities[best].sum()
+    expected = best[: np.searchsorted(held, top_p) + 1] if top_p else best
+    assert {each.tokens[0] for (each,) in found} == set(expected)
 
 
 @settings(max_examples=10)
@@ -133,4 +134,4 @@ def test_rules_hold_for_every_hypothesis_whatever_the_batch(sources, beam, sampl
 def test_the_search_for_top_tokens_by_groups_is_exact():
     log_p = torch.randn(3, 4, 4096, generator=torch.Generator().manual_seed(0))
     log_p[..., 100:103] += 5  # several of the best in one group
-    assert all(map(torch.equal, _top(log_p, 5), log_p.topk(5)))
+    assert all(map(torch.equal, likeliest(log_p, 5), log_p.topk(5)))

@@ -164,10 +164,10 @@ model_options = options(
     device_option,
     click.option(
         "--precision",
-        type=click.Choice(["fp32", "bf16", "int8"]),
-        default="fp32",
+        type=click.Choice(["auto", "fp32", "bf16", "int8"]),
+        default="auto",
         show_default=True,
-        help="bf16 is faster on a GPU, and int8 on a CPU.",
+        help="auto searches in int8 on most CPUs, and else in fp32. bf16 is faster on a GPU.",
     ),
 )
 search_options = options(

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, Field
 
+from bgnmt.decoding.choosing import Sampling
 from bgnmt.decoding.constraints import Rule
 from bgnmt.decoding.frozen import FrozenModel
-from bgnmt.decoding.search import Hypothesis, Sampling, length_limit, search
+from bgnmt.decoding.search import Hypothesis, length_limit, search
 from bgnmt.recipe.decode import BeamSize, LengthPenalty
 from bgnmt.text.cleaning import fingerprint
 

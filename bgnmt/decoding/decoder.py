@@ -1,57 +1,23 @@
-"""Running a model one token at a time, with a KV cache that beams share.
+"""Running a model over a batch of sources, and then one token at a time.
 
-Shapes: B sentences, K beams, C entries in the cache, H heads, d head size, V vocabulary.
-
-A sentence has one cache. Its source comes first, and each step adds an entry for each beam. A mask
-says which entries a beam may see: the source and its own ancestors. So the source is stored once,
-and reordering the beams moves rows of the mask but no keys or values.
+Shapes: B sentences, K beams, V tokens that search chooses among.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import torch
 from torch import Tensor
 
 from bgnmt.data.batch import Tokens
+from bgnmt.decoding.cache import KVCache, LayerCache, Moves, SourceCache
 from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.model.attention import interval_mask
-from bgnmt.model.layers import shifted
 from bgnmt.text.tokenizers import PAD
 
 CPU_READING_TOKENS = 512  # sources are read in parts that fit the processor's cache
-MASK_ALIGNMENT = 16  # a GPU copies a mask whose length is no multiple of this
-
-
-class LayerCache:
-    """One layer's KV cache, of which the first `used` entries are filled."""
-
-    def __init__(self, entries: Tensor, used: int) -> None:
-        self.entries = entries  # [2, B, H, C, d]: keys, then values
-        self.used = used
-        self.source: tuple[Tensor, ...] = ()
-        self.last: Tensor | None = None
-
-    def previous(self, x: Tensor) -> Tensor:
-        if not self.used:
-            return shifted(x)
-        before, self.last = self.last, x
-        return x if before is None else before
-
-    def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Remember new keys and values, and return them with all the earlier ones."""
-        start, self.used = self.used, self.used + keys.shape[2]
-        all_keys, all_values = self.entries[:, :, :, : self.used].unbind()
-        all_keys[:, :, start:], all_values[:, :, start:] = keys, values
-        return all_keys, all_values
-
-    def keep(self, stay: int, holes: Tensor, movers: Tensor) -> None:
-        """Drop finished sentences, as `shrink` does."""
-        self.entries[:, holes, :, : self.used] = self.entries[:, movers, :, : self.used]
-        self.entries = self.entries[:, :stay]
-        if self.last is not None:
-            self.last = shrink(self.last, stay, holes, movers)
-        self.source = tuple(shrink(part, stay, holes, movers) for part in self.source)
+CPU_LENGTH_MULTIPLE = 4  # each is padded to this, and never to the length of another
 
 
 class Decoder:
@@ -60,85 +26,79 @@ class Decoder:
     def __init__(
         self, frozen: FrozenModel, sources: Sequence[list[int]], beam: int, steps: int
     ) -> None:
-        self.frozen, self.model = frozen, frozen.model
+        self.frozen, self.model, self.output = frozen, frozen.model, frozen.search_output
         settings, weights = self.model.settings, self.model.embedding
-        lengths = torch.tensor([[len(source)] for source in sources], device=weights.device)
-        longest = max(map(len, sources))
-        prefix = 0 if self.model.encoder else longest
-        capacity = math.ceil((prefix + steps * beam) / MASK_ALIGNMENT) * MASK_ALIGNMENT
-        shape = (2, len(sources), settings.heads, capacity, settings.width // settings.heads)
-        self.caches = [LayerCache(weights.new_empty(shape), prefix) for _ in frozen.layers]
-        self.own_entry = torch.eye(beam, dtype=weights.dtype, device=weights.device).log()
+        self.device = weights.device
+        lengths = torch.tensor([[len(source)] for source in sources], device=self.device)
+        cached = torch.zeros_like(lengths) if self.model.encoder else lengths
+        self.cache = KVCache(settings, cached, beam, steps, weights)
+        self.layer_caches = [LayerCache(self.cache, layer) for layer in range(settings.layers)]
+        self.positions = torch.zeros_like(lengths) if settings.aligned else cached
+        self.in_target = torch.ones(1, dtype=torch.bool, device=self.device)
 
-        whole_source = torch.stack([torch.zeros_like(lengths), lengths], dim=-1)
+        self.source_mask: Tensor | None = None
         if self.model.encoder:
-            encoded = self.model.encode(_pad(sources, settings.causal, weights.device))
-            for layer, cache in zip(frozen.layers, self.caches, strict=True):
+            longest = max(map(len, sources))
+            encoded = self.model.encode(self._pad(sources, longest))
+            for layer, cache in zip(frozen.layers, self.layer_caches, strict=True):
                 cache.source = tuple(x.contiguous() for x in layer.heads("cross_kv", encoded))
-            self.source_mask: Tensor | None = interval_mask(whole_source, longest, weights.dtype)
-            self.mask = weights.new_empty(len(sources), 1, beam, capacity)
-            self.positions = torch.zeros_like(lengths)
+            whole_source = torch.stack([torch.zeros_like(lengths), lengths], dim=-1)
+            self.source_mask = interval_mask(whole_source, longest, weights.dtype)
         else:
-            size = max(1, CPU_READING_TOKENS // longest) if weights.is_cpu else len(sources)
-            for first in range(0, len(sources), size):
-                self._read(sources[first : first + size], slice(first, first + size))
-            self.source_mask = None
-            self.mask = interval_mask(whole_source.expand(-1, beam, -1), capacity, weights.dtype)
-            self.positions = lengths * (not settings.aligned)
-
-    def _read(self, sources: Sequence[list[int]], rows: slice) -> None:
-        """Put some of the sources into the caches."""
-        tokens = _pad(sources, self.model.settings.causal, self.own_entry.device)
-        x, inputs = self.model.read(tokens)
-        for number, (layer, cache) in enumerate(zip(self.frozen.layers, self.caches, strict=True)):
-            part = LayerCache(cache.entries[:, rows], 0)
-            part.entries[:, :, :, x.shape[1] : cache.used] = 0  # a mask does not hide a stray NaN
-            if layer is self.frozen.layers[-1] or number >= self.model.settings.source_layers:
-                layer.queries_keys_values(x, inputs, part)
-            else:
-                x = layer(x, inputs, part)
+            for rows, length in self._parts(sources):
+                self._read(self._pad(sources[rows], length), rows)
 
     def step(self, tokens: Tensor) -> Tensor:
         """Read each beam's newest token, [B, K], and return the logits of the next, [B, K, V]."""
-        used = self.caches[0].used
-        mask = self.mask[..., : used + tokens.shape[1]]
-        mask[..., used:] = self.own_entry
-        inputs = self.model.attention_inputs(mask, self.positions)._replace(
-            source_mask=self.source_mask
-        )
-        x = self.model.embed(tokens, self.positions, tokens >= 0)
-        for layer, cache in zip(self.frozen.layers, self.caches, strict=True):
+        self.cache.begin_step()
+        inputs = self.model.attention_inputs(self.cache.mask, self.positions)
+        inputs = inputs._replace(source_mask=self.source_mask)
+        x = self.model.embed(tokens, self.positions, self.in_target)
+        for layer, cache in zip(self.frozen.layers, self.layer_caches, strict=True):
             x = layer(x, inputs, cache)
-        self.positions = (self.positions + 1).clamp_(max=self.model.context - 1)
-        return self.frozen.output(self.model.decoder.finish(x)).float()
+        self.positions.add_(1).clamp_max_(self.model.context - 1)
+        return self.output(self.model.decoder.finish(x)).float()
 
-    def reorder(self, parents: Tensor) -> None:
-        """Let each beam continue from the beam that `parents`, [B, K], names."""
-        self.mask = self.mask.gather(2, parents[:, None, :, None].expand_as(self.mask))
-        for cache in self.caches:
-            if cache.last is not None:
-                cache.last = cache.last.take_along_dim(parents[..., None], 1)
-
-    def keep(self, stay: int, holes: Tensor, movers: Tensor) -> None:
-        """Drop finished sentences, as `shrink` does."""
-        for cache in self.caches:
-            cache.keep(stay, holes, movers)
-        self.mask = shrink(self.mask, stay, holes, movers)
-        self.positions = shrink(self.positions, stay, holes, movers)
+    def keep(self, moves: Moves) -> None:
+        """Drop finished sentences."""
+        self.cache.keep(moves)
+        self.positions = moves.apply(self.positions)
         if self.source_mask is not None:
-            self.source_mask = shrink(self.source_mask, stay, holes, movers)
+            self.source_mask = moves.apply(self.source_mask)
+            for cache in self.layer_caches:
+                cache.source = tuple(map(moves.apply, cache.source))
 
+    def _parts(self, sources: Sequence[list[int]]) -> Iterator[tuple[slice, int]]:
+        """Yield the runs of sources that are read together, each with its padded length."""
+        if self.device.type != "cpu":
+            yield slice(None), max(map(len, sources))
+            return
 
-def shrink(rows: Tensor, stay: int, holes: Tensor, movers: Tensor) -> Tensor:
-    """Keep `stay` rows, by moving rows from the end into the holes. The rest are not copied."""
-    rows[holes] = rows[movers]
-    return rows[:stay]
+        def padded(row: int) -> int:
+            length = math.ceil(len(sources[row]) / CPU_LENGTH_MULTIPLE) * CPU_LENGTH_MULTIPLE
+            return min(length, self.model.context)
 
+        for length, group in groupby(range(len(sources)), padded):
+            rows, size = list(group), max(1, CPU_READING_TOKENS // length)
+            for first in rows[::size]:
+                yield slice(first, min(first + size, rows[-1] + 1)), length
 
-def _pad(sources: Sequence[list[int]], causal: bool, device: torch.device) -> Tokens:
-    longest = max(map(len, sources))
-    ids = torch.tensor([s + [PAD] * (longest - len(s)) for s in sources], device=device)
-    lengths = torch.tensor([[len(s)] for s in sources], device=device)
-    positions = torch.arange(longest, device=device).expand_as(ids)
-    end = positions + 1 if causal else lengths.expand_as(ids)
-    return Tokens(ids, positions, torch.stack([torch.zeros_like(end), end], dim=-1), ids < 0)
+    def _read(self, tokens: Tokens, rows: slice) -> None:
+        """Put some of the sources into the cache."""
+        x, inputs = self.model.read(tokens)
+        # Nothing reads what the last layer makes of the source.
+        working = min(self.model.settings.source_layers, len(self.frozen.layers) - 1)
+        for number, layer in enumerate(self.frozen.layers):
+            cache = SourceCache(self.cache, number, rows)
+            if number < working:
+                x = layer(x, inputs, cache)
+            else:
+                layer.queries_keys_values(x, inputs, cache)
+
+    def _pad(self, sources: Sequence[list[int]], length: int) -> Tokens:
+        ids = torch.tensor([s + [PAD] * (length - len(s)) for s in sources], device=self.device)
+        lengths = torch.tensor([[len(s)] for s in sources], device=self.device)
+        positions = torch.arange(length, device=self.device).expand_as(ids)
+        end = positions + 1 if self.model.settings.causal else lengths.expand_as(ids)
+        sees = torch.stack([torch.zeros_like(end), end], dim=-1)
+        return Tokens(ids, positions, sees, torch.zeros_like(ids, dtype=torch.bool))

@@ -1,11 +1,14 @@
 """A model whose weights no longer change, and so can be laid out for speed on a CPU."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from bgnmt.data.batch import Batch
+from bgnmt.decoding.int8 import Int8Linear
 from bgnmt.model.layers import Function
 from bgnmt.model.linear import Linear, suits_onednn
 from bgnmt.model.transformer import Transformer
@@ -15,19 +18,39 @@ SCORED_TOKENS = {"cpu": 128, "cuda": 4096}  # the most whose logits are held at 
 
 
 class FrozenModel:
-    """A model with its decoder's layers laid out for search and scoring."""
+    """A model with its decoder's layers laid out for search and scoring.
 
-    def __init__(self, model: Transformer, int8: bool = False) -> None:
-        self.model = model
-        self.output = freeze(Linear(model.output, model.output_bias), int8)
+    Search chooses among the tokens of `vocabulary`, which are all of them by default. They must be
+    in order, and begin with the special ones.
+    """
+
+    def __init__(
+        self, model: Transformer, int8: bool = False, vocabulary: Sequence[int] | None = None
+    ) -> None:
+        self.model, self.int8 = model, int8
+        self.is_pruned = vocabulary is not None
+        tokens = vocabulary or range(len(model.embedding))
+        self.vocabulary = torch.tensor(tokens, device=model.embedding.device)
         self.layers = [
             replace(layer, linear={name: freeze(f, int8) for name, f in layer.linear.items()})
             for layer in model.decoder.layers()
         ]
 
+    @cached_property
+    def output(self) -> Function:
+        """The output layer, with a logit for every token."""
+        return freeze(Linear(self.model.output, self.model.output_bias), self.int8)
+
+    @cached_property
+    def search_output(self) -> Function:
+        """The output layer, with a logit for each token of `vocabulary`."""
+        if not self.is_pruned:
+            return self.output
+        bias = None if self.model.output_bias is None else self.model.output_bias[self.vocabulary]
+        return freeze(Linear(self.model.output[self.vocabulary], bias), self.int8)
+
     def label_log_probabilities(self, batch: Batch) -> Tensor:
         """Return the log-probability of each label of a batch, at the precision of search."""
-
         batch = batch.to(self.model.embedding.device)
         labels = batch.labels[batch.weights > 0]
         states = self.model.states(batch, layers=self.layers)[0, : len(labels)]
@@ -49,21 +72,3 @@ def freeze(linear: Function, int8: bool) -> Function:
         packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, TYPICAL_ROWS)
         return Linear(packed, linear.bias)
     return linear
-
-
-class Int8Linear:
-    """Multiplies in 8-bit integers, with one scale for each output and one for each token."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        integers, scales = _quantize(weight)
-        self.weight, self.scales, self.bias = integers.T, scales.T, bias
-
-    def __call__(self, x: Tensor) -> Tensor:
-        integers, scales = _quantize(x.flatten(0, -2))
-        y = torch._int_mm(integers, self.weight).float().mul_(self.scales).mul_(scales)
-        return (y if self.bias is None else y.add_(self.bias)).unflatten(0, x.shape[:-1])
-
-
-def _quantize(rows: Tensor) -> tuple[Tensor, Tensor]:
-    scales = rows.abs().amax(-1, keepdim=True).clamp_(min=1e-8).div_(127)
-    return (rows / scales).round_().to(torch.int8), scales

@@ -1,8 +1,10 @@
 """Beam search, of which greedy search and sampling are the cases with one beam.
 
-Shapes: B sentences still being translated, K beams, V tokens in the vocabulary.
+Shapes: B sentences still being translated, K beams, T tokens at most, V tokens to choose among.
 
 Each sentence has its own length limit and its own end, so its batch does not affect its result.
+A step only changes tensors in place, and reads nothing back. So a GPU can replay it as a graph,
+and is waited for only now and then, to see which sentences are done.
 """
 
 import math
@@ -12,13 +14,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from bgnmt.decoding.cache import Moves
+from bgnmt.decoding.choosing import Sampling, likeliest, sample
 from bgnmt.decoding.constraints import Constraints, Rule
-from bgnmt.decoding.decoder import Decoder, shrink
+from bgnmt.decoding.decoder import Decoder
 from bgnmt.decoding.frozen import FrozenModel
+from bgnmt.decoding.graphs import GraphedStep
 from bgnmt.model.attention import without_cudnn_attention
-from bgnmt.text.tokenizers import EOS, SEP
+from bgnmt.model.layers import take
+from bgnmt.text.tokenizers import EOS, PAD, SEP
 
-TOP_GROUP = 64  # tokens
+STEPS_BETWEEN_CHECKS = {"cpu": 1, "cuda": 8}
+MIN_GPU_BEAMS = 512  # a GPU takes as long for fewer, so such a batch is not worth shrinking
+LOWEST_SCORE = -1e30
+# The tensors of `BeamSearch` that have a row for each sentence.
+BY_SENTENCE: tuple[str, ...] = ("limits", "draws", "history", "totals", "done")
+BY_SENTENCE += ("ended_history", "ended_totals", "ended_scores")
 
 
 class Hypothesis(NamedTuple):
@@ -28,15 +39,6 @@ class Hypothesis(NamedTuple):
     log_probability: float
     length: int  # with EOS
     complete: bool  # False if it met the length limit before EOS
-
-
-class Sampling(NamedTuple):
-    """How to draw tokens at random, in place of taking the best."""
-
-    draws: Tensor  # [B, steps] uniform numbers, one for each token to be chosen
-    temperature: float
-    top_k: int | None = None  # draw among this many likeliest tokens
-    top_p: float | None = None  # and among the fewest of those that hold this much probability
 
 
 def score(log_probability: float, length: int, length_penalty: float) -> float:
@@ -60,95 +62,149 @@ def search(
     rules: Sequence[Rule] | None = None,
 ) -> list[list[Hypothesis]]:
     """Return each source's hypotheses, best first. Several models are averaged."""
-    context = min(frozen.model.context for frozen in ensemble)
-    limits = [length_limit(len(source), context) for source in sources]
-    decoders = [Decoder(frozen, sources, beam, max(limits)) for frozen in ensemble]
-    device = ensemble[0].model.embedding.device
-    results = Results(limits, beam, length_penalty)
+    state = BeamSearch(ensemble, sources, beam, length_penalty, sampling, rules)
+    device = state.history.device.type
+    graphed, steps_left = GraphedStep(state.step), state.history.shape[-1] - 1
+    while state.sentences:
+        steps = min(steps_left, STEPS_BETWEEN_CHECKS[device])
+        for decoder in state.decoders:
+            decoder.cache.reserve(steps)
+        for _ in range(steps):
+            if device == "cuda":
+                graphed((len(state.sentences), *(d.cache.window for d in state.decoders)))
+            else:
+                state.step()
+        steps_left -= steps
+        state.retire()
+    return state.results
 
-    history = torch.full((len(sources), beam, 1), SEP, device=device)
-    totals = torch.full((len(sources), beam), -math.inf, device=device)
-    totals[:, 0] = 0  # the beams start out alike, so only one of them is alive
-    constraints = Constraints(rules or [Rule()] * len(sources), limits, device)
 
-    for step in range(max(limits)):
-        log_p = _average([decoder.step(history[..., -1]) for decoder in decoders])
-        constraints.apply(log_p, history, results.active)
-        if sampling:
-            draws = sampling.draws[results.active, step].to(device)
-            gains, tokens = _sample(log_p, draws, sampling)
+class BeamSearch:
+    """The beams of a batch, and the best hypotheses that have ended."""
+
+    def __init__(
+        self,
+        ensemble: Sequence[FrozenModel],
+        sources: Sequence[list[int]],
+        beam: int,
+        length_penalty: float,
+        sampling: Sampling | None,
+        rules: Sequence[Rule] | None,
+    ) -> None:
+        context = min(frozen.model.context for frozen in ensemble)
+        limits = [length_limit(len(source), context) for source in sources]
+        self.beam, self.length_penalty, self.sampling = beam, length_penalty, sampling
+        self.vocabulary = ensemble[0].vocabulary
+        size, steps, device = len(sources), max(limits), self.vocabulary.device
+        self.decoders = [Decoder(frozen, sources, beam, steps) for frozen in ensemble]
+        self.constraints = Constraints(rules or [Rule()] * size, self.vocabulary)
+        self.sentences = list(range(size))  # the one in each row of the batch
+        self.results: list[list[Hypothesis]] = [[] for _ in sources]
+
+        self.length = torch.ones(1, dtype=torch.int64, device=device)  # with the coming token
+        self.limits = torch.tensor(limits, device=device)[:, None]
+        self.draws = sampling.draws.to(device, copy=True) if sampling else self.limits.clone()
+        self.history = torch.full((size, beam, 1 + steps), PAD, device=device)  # [B, K, 1 + T]
+        self.history[..., 0] = SEP
+        self.totals = torch.full((size, beam), -math.inf, device=device)  # log-probabilities
+        self.ended_history = self.history.clone()
+        self.ended_totals, self.ended_scores = self.totals.clone(), self.totals.clone()
+        self.totals[:, 0] = 0  # the beams start out alike, so only one of them is alive
+        self.done = torch.zeros(size, 1, dtype=torch.bool, device=device)
+
+    def step(self) -> None:
+        """Add a token to each beam."""
+        beam, place = self.beam, self.length - 1
+        newest = self.history.index_select(-1, place)[..., 0]
+        log_p = _average([decoder.step(newest) for decoder in self.decoders])
+        self.constraints.apply(log_p, self.history, self.length, self.limits)
+        if self.sampling:
+            gains, choices = sample(log_p, self.draws.index_select(1, place)[:, 0], self.sampling)
         else:
-            gains, tokens = _top(log_p, 1 if beam == 1 else beam + 1)
+            gains, choices = likeliest(log_p, 1 if beam == 1 else beam + 1)
 
         # Among the best K continuations, those with EOS end. The best K without it go on.
-        totals, order = (totals[..., None] + gains).flatten(1).sort(descending=True, stable=True)
-        parents, tokens = order // gains.shape[-1], tokens.flatten(1).gather(1, order)
-        results.add_ended(history, parents[:, :beam], tokens[:, :beam], totals[:, :beam])
+        totals = (self.totals[..., None] + gains).flatten(1)
+        totals, order = totals.sort(descending=True, stable=True)
+        parents = order // gains.shape[-1]
+        tokens = self.vocabulary.take(choices.flatten(1).gather(1, order))
+        self._end(parents[:, :beam], tokens[:, :beam], totals[:, :beam])
         totals, order = totals.masked_fill(tokens == EOS, -math.inf).topk(beam)
-        parents, tokens = parents.gather(1, order), tokens.gather(1, order)
-        history = torch.cat([history.take_along_dim(parents[..., None], 1), tokens[..., None]], -1)
+        parents = parents.gather(1, order)
+        self.history.copy_(self._continued(parents, tokens.gather(1, order)))
         if beam > 1:
-            for decoder in decoders:
-                decoder.reorder(parents)
+            for decoder in self.decoders:
+                decoder.cache.reorder(parents)
 
-        if moves := results.retire(history, totals):
-            if not results.active:
-                break
-            history, totals = shrink(history, *moves), shrink(totals, *moves)
-            for decoder in decoders:
-                decoder.keep(*moves)
-    return results.ranked()
+        # A sentence is done when K hypotheses have ended, and its best beam is no better so far.
+        has_enough = self.ended_scores[:, -1:] > -math.inf
+        is_beaten = self.ended_scores[:, :1] >= self._scores(totals[:, :1])
+        self.done |= (has_enough & is_beaten) | (self.length >= self.limits)
+        self.totals.copy_(totals)
+        self.length += 1
 
+    def _end(self, parents: Tensor, tokens: Tensor, totals: Tensor) -> None:
+        """Keep the best K of the hypotheses that end now or have ended before."""
+        ends = (tokens == EOS) & (totals > -math.inf)
+        if ends.is_cpu and not (ends | (self.length == self.limits)).any():  # asking is free there
+            return
+        has_none = (self.ended_scores[:, :1] == -math.inf) & ~ends.any(1, keepdim=True)
+        is_cut_short = has_none & (self.length == self.limits)
+        ends[:, :1] |= is_cut_short
+        # Even a beam that the rules have made impossible must end somehow.
+        scores = self._scores(totals).nan_to_num(nan=LOWEST_SCORE, neginf=LOWEST_SCORE)
+        scores = scores.masked_fill(~ends | self.done, -math.inf)
+        scores, best = torch.cat([self.ended_scores, scores], 1).sort(descending=True, stable=True)
+        best = best[:, : self.beam]
+        self.ended_scores.copy_(scores[:, : self.beam])
+        self.ended_totals.copy_(torch.cat([self.ended_totals, totals], 1).gather(1, best))
+        histories = torch.cat([self.ended_history, self._continued(parents, tokens)], 1)
+        self.ended_history.copy_(take(histories, best))
 
-class Results:
-    """Collects the hypotheses that have ended, and decides when a sentence is done."""
+    def _continued(self, parents: Tensor, tokens: Tensor) -> Tensor:
+        return take(self.history, parents).index_copy_(-1, self.length, tokens[..., None])
 
-    def __init__(self, limits: list[int], beam: int, length_penalty: float) -> None:
-        self.limits, self.beam, self.length_penalty = limits, beam, length_penalty
-        self.active = list(range(len(limits)))  # the sentence in each row of the batch
-        self.found: list[list[Hypothesis]] = [[] for _ in limits]
+    def _scores(self, totals: Tensor) -> Tensor:
+        return totals / self.length.float() ** self.length_penalty
 
-    def add_ended(self, history: Tensor, parents: Tensor, tokens: Tensor, totals: Tensor) -> None:
-        """Keep the beams whose next token is EOS."""
-        rows, ranks = ((tokens == EOS) & totals.isfinite()).nonzero(as_tuple=True)
-        if len(rows):
-            texts = history[rows, parents[rows, ranks], 1:].tolist()
-            for row, text, total in zip(
-                rows.tolist(), texts, totals[rows, ranks].tolist(), strict=True
-            ):
-                self.found[self.active[row]].append(Hypothesis(text, total, len(text) + 1, True))
+    def retire(self) -> None:
+        """Note the results of the sentences that are done, and take those off the batch."""
+        is_done = self.done[:, 0].tolist()
+        done = [row for row in range(len(is_done)) if is_done[row]]
+        stay = len(is_done) - len(done)
+        # On a GPU, another shape needs another graph.
+        is_worth_a_graph = stay <= len(done) and len(is_done) * self.beam >= MIN_GPU_BEAMS
+        if not done or (self.done.is_cuda and stay and not is_worth_a_graph):
+            return
+        ended = (
+            x[done].tolist() for x in (self.ended_history, self.ended_totals, self.ended_scores)
+        )
+        for row, *found in zip(done, *ended, strict=True):
+            self.results[self.sentences[row]] = [
+                _hypothesis(tokens, total)
+                for tokens, total, rating in zip(*found, strict=True)
+                if rating > -math.inf
+            ]
 
-    def retire(self, history: Tensor, totals: Tensor) -> tuple[int, Tensor, Tensor] | None:
-        """Take the sentences that are done off the batch, and return the moves for `shrink`."""
-        length, done = history.shape[-1] - 1, set()
-        for row, (sentence, best) in enumerate(
-            zip(self.active, totals[:, 0].tolist(), strict=True)
-        ):
-            found = self.found[sentence]
-            if length >= self.limits[sentence]:
-                if not found:
-                    found.append(Hypothesis(history[row, 0, 1:].tolist(), best, length, False))
-                done.add(row)
-            elif len(found) >= self.beam and max(map(self._score, found)) >= score(
-                best, length, self.length_penalty
-            ):
-                done.add(row)
-        if not done:
-            return None
-        stay = len(self.active) - len(done)
-        holes = sorted(row for row in done if row < stay)
-        movers = [row for row in range(stay, len(self.active)) if row not in done]
+        holes = [row for row in done if row < stay]
+        movers = [row for row in range(stay, len(is_done)) if not is_done[row]]
         for hole, mover in zip(holes, movers, strict=True):
-            self.active[hole] = self.active[mover]
-        del self.active[stay:]
-        return stay, history.new_tensor(holes), history.new_tensor(movers)
+            self.sentences[hole] = self.sentences[mover]
+        del self.sentences[stay:]
+        if stay:
+            moves = Moves(stay, self.length.new_tensor(holes), self.length.new_tensor(movers))
+            for name in BY_SENTENCE:
+                setattr(self, name, moves.apply(getattr(self, name)))
+            self.constraints.keep(moves)
+            for decoder in self.decoders:
+                decoder.keep(moves)
 
-    def ranked(self) -> list[list[Hypothesis]]:
-        """Return each sentence's best hypotheses."""
-        return [sorted(found, key=self._score, reverse=True)[: self.beam] for found in self.found]
 
-    def _score(self, hypothesis: Hypothesis) -> float:
-        return score(hypothesis.log_probability, hypothesis.length, self.length_penalty)
+def _hypothesis(history: list[int], log_probability: float) -> Hypothesis:
+    tokens = [token for token in history[1:] if token != PAD]
+    if tokens[-1:] == [EOS]:
+        return Hypothesis(tokens[:-1], log_probability, len(tokens), True)
+    return Hypothesis(tokens, log_probability, len(tokens), False)
 
 
 def average_log_probabilities(each: Sequence[Tensor]) -> Tensor:
@@ -158,32 +214,3 @@ def average_log_probabilities(each: Sequence[Tensor]) -> Tensor:
 
 def _average(logits: list[Tensor]) -> Tensor:
     return average_log_probabilities([torch.log_softmax(x, -1, out=x) for x in logits])
-
-
-def _top(log_p: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Return the `count` likeliest tokens' log-probabilities, and those tokens.
-
-    On a CPU `topk` is far slower than `amax`, so it searches only the groups with the best maxima.
-    """
-    size = log_p.shape[-1]
-    if not log_p.is_cpu or size % TOP_GROUP or size < 4 * count * TOP_GROUP:
-        values, tokens = log_p.topk(min(count, size))
-        return values, tokens
-    grouped = log_p.unflatten(-1, (-1, TOP_GROUP))
-    groups = grouped.amax(-1).topk(count).indices
-    values, places = grouped.take_along_dim(groups[..., None], -2).flatten(-2).topk(count)
-    return values, groups.gather(-1, places // TOP_GROUP) * TOP_GROUP + places % TOP_GROUP
-
-
-def _sample(log_p: Tensor, draws: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:
-    """Return a token for each sentence, and its log-probability under the model itself."""
-    candidates = None
-    if sampling.top_k or sampling.top_p:
-        log_p, candidates = _top(log_p, sampling.top_k or log_p.shape[-1])
-    probabilities = (log_p / sampling.temperature).softmax(-1)
-    if sampling.top_p:
-        held_by_likelier = probabilities.cumsum(-1) - probabilities
-        probabilities.masked_fill_(held_by_likelier >= sampling.top_p, 0)
-    cumulative = probabilities.cumsum(-1)
-    chosen = torch.searchsorted(cumulative, (1 - draws)[:, None, None] * cumulative[..., -1:])
-    return log_p.gather(-1, chosen), chosen if candidates is None else candidates.gather(-1, chosen)

@@ -5,7 +5,9 @@ Torch also carries oneDNN, which is twice as fast there, so products go to that 
 AVX-512. Without it, MKL is the faster.
 """
 
+import os
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -32,9 +34,18 @@ class Linear:
 
 def suits_onednn(x: Tensor) -> bool:
     """Whether oneDNN is the fastest way to multiply this tensor."""
-    return (
-        HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling()
-    )
+    if not (HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32) or torch.compiler.is_compiling():
+        return False
+    _limit_kernel_caches()
+    return True
+
+
+@cache
+def _limit_kernel_caches() -> None:
+    """oneDNN, and torch's wrapper for it, each keep a kernel for the last 1,024 shapes. Search has
+    a new shape whenever a sentence ends, and would slowly fill a gigabyte with them."""
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -1,7 +1,6 @@
 """Keeping a CPU from spending its time on page faults."""
 
 import ctypes
-import os
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
@@ -12,10 +11,6 @@ def reuse_freed_memory() -> None:
 
     This holds for the whole process, so the commands call it and the library does not.
     """
-    # oneDNN, and torch's wrapper for it, each keep a kernel for the last 1,024 shapes. Search has a
-    # new shape whenever a sentence ends, and would slowly fill a gigabyte with them.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)

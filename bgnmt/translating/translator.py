@@ -7,7 +7,7 @@ lead back, and `alignment` puts inline markup on the right words.
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
@@ -17,6 +17,7 @@ from pydantic import ValidationError
 from bgnmt.data.packing import join_pair
 from bgnmt.decoding.batches import SearchSettings
 from bgnmt.decoding.frozen import FrozenModel
+from bgnmt.decoding.int8 import int8_pays
 from bgnmt.decoding.scoring import PairScore, score_pairs
 from bgnmt.errors import UserError
 from bgnmt.model.folder import ModelFolder
@@ -26,7 +27,7 @@ from bgnmt.text.casing import Casing
 from bgnmt.text.cleaning import normalize
 from bgnmt.text.languages import base_code
 from bgnmt.text.reading import MAX_LINE_BYTES, TextFile
-from bgnmt.text.scripts import check_sides, learned_alphabet
+from bgnmt.text.scripts import check_sides, learned_alphabet, script_of_language
 from bgnmt.text.sentences import sentence_ends
 from bgnmt.text.tokenizers import SPECIALS, Tokenizer
 from bgnmt.translating.attempts import Attempts, run_directly
@@ -37,6 +38,7 @@ from bgnmt.translating.layout import Layout
 from bgnmt.translating.passages import MarkTable, Part, TranslatedPassage
 from bgnmt.translating.pipeline import Pipeline
 from bgnmt.translating.translation import Translation
+from bgnmt.translating.vocabulary import latin_tokens
 
 Terms = Glossary | Mapping[str, str] | str | os.PathLike[str] | TextFile
 
@@ -63,24 +65,32 @@ class Translator:
         models: Sequence[Transformer],
         tokenizer: Tokenizer,
         recipe: Recipe,
-        int8: bool = False,
+        precision: str = "auto",
     ) -> None:
-        self.models, self.tokenizer, self.recipe, self.int8 = models, tokenizer, recipe, int8
+        self.models, self.tokenizer, self.recipe = models, tokenizer, recipe
+        self.precision = precision
+        self._frozen: dict[bool, list[FrozenModel]] = {}  # by whether their outputs are pruned
         self.context = min(model.context for model in models)
         self.folders: list[ModelFolder] = []
         self.directions = recipe.data.directions
         vocabulary = tokenizer.decode(range(len(SPECIALS), min(tokenizer.size, 2000)))
         self._alphabets = {s: learned_alphabet(s, vocabulary) for s, _ in self.directions}
+        self._latin_targets = {
+            target
+            for _, target in self.directions
+            if script_of_language(target) == "Latin" and learned_alphabet(target, vocabulary)
+        }
         self._slots = Slots(tokenizer, recipe.data.slots)
         self.run: Callable[..., list[Any]] = run_directly
 
     @classmethod
     def load(
-        cls, *paths: str | os.PathLike[str], device: str | None = None, precision: str = "fp32"
+        cls, *paths: str | os.PathLike[str], device: str | None = None, precision: str = "auto"
     ) -> Self:
         """Load a model or run folder, or several that share a tokenizer as an ensemble.
 
-        `device` defaults to a GPU if there is one. `precision` is fp32, bf16, or int8 (CPU only).
+        `device` defaults to a GPU if there is one. `precision` is fp32, bf16, int8 (CPU only), or
+        auto, which scores in fp32 and searches in int8 where that is as good.
         """
         folders = [ModelFolder(Path(path)) for path in paths]
         if len({(f.tokenizer.stored, *f.recipe.data.directions) for f in folders}) != 1:
@@ -88,8 +98,8 @@ class Translator:
                 "An ensemble needs models with one tokenizer and one direction. Train them on the "
                 "same prepared data, or prepare with --tokenizer-from."
             )
-        if precision not in ("fp32", "bf16", "int8"):
-            raise UserError(f"The precision is fp32, bf16 or int8, not {precision}.")
+        if precision not in ("auto", "fp32", "bf16", "int8"):
+            raise UserError(f"The precision is auto, fp32, bf16 or int8, not {precision}.")
         device = device or ("cuda" if torch.cuda.is_available() and precision != "int8" else "cpu")
         if device != "cpu" and not (device.startswith("cuda") and torch.cuda.is_available()):
             raise UserError(f"The device {device} is not available. Use cpu, or cuda with a GPU.")
@@ -99,7 +109,7 @@ class Translator:
         models = [
             Transformer.from_weights(f.recipe, f.weights()).to(device, dtype) for f in folders
         ]
-        translator = cls(models, folders[0].tokenizer, folders[0].recipe, precision == "int8")
+        translator = cls(models, folders[0].tokenizer, folders[0].recipe, precision)
         translator.folders = folders
         return translator
 
@@ -150,7 +160,7 @@ class Translator:
             raise UserError(f"There are {len(left)} sources and {len(right)} targets.")
         encode, tag = self.tokenizer.encode, self.tokenizer.tag(self.direction(to)[1])
         pairs = [join_pair(tag + encode(s), encode(t)) for s, t in zip(left, right, strict=True)]
-        return score_pairs(self.models, pairs, self.int8)
+        return score_pairs(self.models, pairs, self.precision == "int8")
 
     def check_sides(
         self, pairs: Sequence[Sequence[str]], name: str = "the text", to: str | None = None
@@ -159,9 +169,16 @@ class Translator:
         source, target = self.direction(to)
         check_sides(pairs, source, target, name, self._alphabets[source] is not None)
 
-    @cached_property
-    def _frozen(self) -> list[FrozenModel]:
-        return [FrozenModel(model, self.int8) for model in self.models]
+    def _ensemble_for(self, target: str) -> list[FrozenModel]:
+        """Return the models as search takes them. In int8, they skip other alphabets' tokens."""
+        int8 = self.precision == "int8" or (
+            self.precision == "auto" and all(map(int8_pays, self.models))
+        )
+        pruned = int8 and target in self._latin_targets
+        if pruned not in self._frozen:
+            tokens = latin_tokens(self.tokenizer) if pruned else None
+            self._frozen[pruned] = [FrozenModel(model, int8, tokens) for model in self.models]
+        return self._frozen[pruned]
 
     def _translate(
         self, inputs: list[Any], lay_out: Callable[..., Any], n: int, options: Options
@@ -173,9 +190,8 @@ class Translator:
         if raw and terms is not None:
             raise UserError("A raw translation uses no glossary. Give one or the other.")
         glossary = None if terms is None else self.glossary(terms, target)
-        attempts = Attempts(
-            self._frozen, self.tokenizer, self._slots, target, settings, raw, self.run
-        )
+        ensemble = self._ensemble_for(target)
+        attempts = Attempts(ensemble, self.tokenizer, self._slots, target, settings, raw, self.run)
 
         tables = [MarkTable() for _ in inputs]
         results: dict[int, list[Translation]] = {}

@@ -1,0 +1,143 @@
+"""The KV cache of a search, which the beams of a sentence share.
+
+Shapes: B sentences, K beams, C entries in the cache, H heads, d head size, D width.
+
+A sentence's source comes first, and each step adds an entry for each beam. A mask says which
+entries a beam may see: the source and its own ancestors. So the source is stored once, and
+reordering the beams moves rows of the mask but no keys or values. An entry that no beam sees any
+more is used again, which keeps the cache little longer than one beam's.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bgnmt.model.layers import shifted
+from bgnmt.recipe import ModelSettings
+
+# Attention reads a multiple of this many entries. A GPU would copy any other mask, and a CPU then
+# adds a sentence's numbers up in the same order whatever its batch.
+ALIGNMENT = {"cpu": 16, "cuda": 64}
+
+
+class Moves(NamedTuple):
+    """How finished sentences leave a batch: rows from its end move into their places."""
+
+    stay: int
+    holes: Tensor
+    movers: Tensor
+
+    def apply(self, rows: Tensor) -> Tensor:
+        """Return the rows that stay. Only those that move are copied."""
+        rows[self.holes] = rows[self.movers]
+        return rows[: self.stay]
+
+
+class KVCache:
+    """The keys and values of all layers, of which attention reads the first `window` entries."""
+
+    def __init__(
+        self, settings: ModelSettings, lengths: Tensor, beam: int, steps: int, like: Tensor
+    ) -> None:
+        """Make room for sources of these `lengths`, [B, 1], and for `steps` tokens in each beam."""
+        self.alignment, longest = ALIGNMENT[like.device.type], int(lengths.max())
+        size, capacity = len(lengths), self._aligned(longest + steps * beam)
+        head_size = settings.width // settings.heads
+        self.entries = like.new_empty(size, settings.layers, 2, settings.heads, capacity, head_size)
+        self.order = torch.arange(capacity, device=like.device)
+        in_source = (self.order < lengths)[:, None, None].expand(-1, 1, beam, -1)
+        self.all_masks = in_source.to(like.dtype).log()  # [B, 1, K, C]: 0 if seen, else -inf
+        # For the token shift: each layer's input for each beam's last token.
+        self.last = like.new_zeros(size, beam, settings.layers * settings.aligned, settings.width)
+        self.window = 0
+        self._widen(longest)
+
+    def reserve(self, steps: int) -> None:
+        """Widen the window so that the coming steps are sure to find free entries in it."""
+        taken = int(self._taken().sum(-1).max()) if self.window else 0
+        self._widen(taken + steps * self.all_masks.shape[2])
+
+    def begin_step(self) -> None:
+        """Give each beam a free entry for its newest token, and let it see that."""
+        beam = self.mask.shape[2]
+        free_first = torch.add(self.order[: self.window], self._taken(), alpha=self.window)
+        self.new = free_first.topk(beam, largest=False).indices  # [B, K]
+        self.mask.scatter_(-1, self.new[:, None, :, None], 0.0)
+
+    def reorder(self, parents: Tensor) -> None:
+        """Let each beam continue from the beam that `parents`, [B, K], names."""
+        beams = (self.beam_starts + parents).flatten()
+        for state in (self.mask[:, 0], self.last):
+            state.copy_(state.flatten(0, 1).index_select(0, beams).view_as(state))
+
+    def keep(self, moves: Moves) -> None:
+        """Drop finished sentences."""
+        moves.apply(self.entries[..., : self.window, :])
+        self.entries = self.entries[: moves.stay]
+        self.all_masks, self.last = moves.apply(self.all_masks), moves.apply(self.last)
+        self._make_views()
+
+    def _taken(self) -> Tensor:
+        """Return, as [B, window], which entries some beam sees."""
+        return self.mask[:, 0].amax(1) == 0
+
+    def _widen(self, needed: int) -> None:
+        window = min(len(self.order), self._aligned(needed))
+        if window > self.window or not self.window:
+            self.entries[..., self.window : window, :] = 0  # a mask does not hide a stray NaN
+            self.window = window
+            self._make_views()
+
+    def _make_views(self) -> None:
+        size, _, beam, _ = self.all_masks.shape
+        self.mask = self.all_masks[..., : self.window]
+        self.rows = torch.arange(size, device=self.order.device)[:, None]
+        self.beam_starts = self.rows * beam
+        layers = self.entries[..., : self.window, :].unbind(1)
+        self.by_layer = [layer.unbind(1) for layer in layers]  # keys and values: [B, H, window, d]
+
+    def _aligned(self, length: int) -> int:
+        return math.ceil(length / self.alignment) * self.alignment
+
+
+class LayerCache:
+    """What one layer sees of the cache during a step."""
+
+    def __init__(self, cache: KVCache, layer: int) -> None:
+        self.cache, self.layer = cache, layer
+        self.source: tuple[Tensor, ...] = ()
+
+    def previous(self, x: Tensor) -> Tensor:
+        """Remember each beam's newest state, and return the one before it."""
+        last = self.cache.last[:, :, self.layer]
+        before = last.clone()
+        last.copy_(x)
+        return before
+
+    def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Remember new keys and values, and return them among all the earlier ones."""
+        all_keys, all_values = self.cache.by_layer[self.layer]
+        places = self.cache.rows, self.cache.new
+        all_keys.transpose(1, 2).index_put_(places, keys.transpose(1, 2))
+        all_values.transpose(1, 2).index_put_(places, values.transpose(1, 2))
+        return all_keys, all_values
+
+
+class SourceCache:
+    """What one layer sees of the cache while it reads the sources of some `rows`."""
+
+    source: tuple[Tensor, ...] = ()
+
+    def __init__(self, cache: KVCache, layer: int, rows: slice) -> None:
+        self.keys, self.values = (part[rows] for part in cache.by_layer[layer])
+
+    def previous(self, x: Tensor) -> Tensor:
+        """Return, for each token, the state of the one before it."""
+        return shifted(x)
+
+    def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Remember the sources' keys and values."""
+        self.keys[:, :, : keys.shape[2]], self.values[:, :, : keys.shape[2]] = keys, values
+        return keys, values
