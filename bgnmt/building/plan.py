@@ -23,8 +23,8 @@ JUDGED_LINES = 1000
 
 # The stages in their order, each with its part of `train.minutes`.
 TIME_SHARES = {
-    "base": 3.0,
-    "reverse": 2.0,
+    "base": 2.0,
+    "reverse": 3.0,
     "translate": 2.5,
     "back-translation": 10.0,
     "in-domain": 2.5,
