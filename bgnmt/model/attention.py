@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 POSITION_BASE = 10_000.0
-FEW_QUERIES = 8
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
@@ -23,10 +22,6 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tenso
     """
     if not mask.is_floating_point():
         mixed = _attend_to_intervals(queries, keys, values, mask)
-    elif queries.is_cpu and queries.dtype == torch.float32 and queries.shape[2] <= FEW_QUERIES:
-        # A step of search. The CPU's fused kernel is tiled for many queries, and slower here.
-        scores = (keys @ queries.mT).mT
-        mixed = torch.add(mask, scores, alpha=keys.shape[-1] ** -0.5).softmax(-1) @ values
     else:
         mixed = F.scaled_dot_product_attention(queries, keys, values, mask)
     return mixed.transpose(1, 2).flatten(2)
