@@ -47,8 +47,9 @@ def describe_data(folder: Path | str, manifest: Manifest) -> Rows:
     fill = manifest.tokens / (manifest.rows * recipe.data.context)
     rows = [("Prepared data", f"{folder}, {_direction(recipe)}, recipe {manifest.recipe_name}")]
     for corpus in manifest.corpora:
-        notes = f", weight {corpus.weight:g}" * (corpus.weight != 1)
-        notes += ", back-translated" * corpus.back_translated
+        notes = f", weight {corpus.weight:g}" if corpus.weight != 1 else ""
+        if corpus.back_translated:
+            notes += ", back-translated"
         rows.append(("Corpus", f"{corpus.name}: kept {corpus.kept:,} of {corpus.read:,}{notes}"))
     rows += [("Dropped", f"{count:,} {reason}") for reason, count in manifest.dropped.items()]
     return [
@@ -92,7 +93,10 @@ def describe_model(model: ModelFolder) -> Rows:
         ("Parameters", f"{model.config.parameters:,}"),
         ("Vocabulary", f"{model.tokenizer.size:,} {model.recipe.tokenizer.kind} tokens"),
         ("Weights", f"step {origin.step:,}, {origin.weights}"),
-        ("Validation", (scores or "not scored") + " (synthetic sample)" * origin.synthetic),
+        (
+            "Validation",
+            (scores or "not scored") + (" (synthetic sample)" if origin.synthetic else ""),
+        ),
     ]
 
 

@@ -3,6 +3,9 @@ import sys
 from subprocess import check_output
 from types import SimpleNamespace
 
+# Without AVX-512 a CPU trains in fp32, which the tests' tolerances are for. Torch reads this once.
+os.environ.setdefault("ATEN_CPU_CAPABILITY", "avx2")
+
 import pytest
 import torch
 from helpers import MICRO, bgnmt, options, sample_corpus

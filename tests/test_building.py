@@ -77,14 +77,18 @@ def test_a_stopped_build_resumes_to_the_same_model(texts):
     for out in ("broken", "whole"):
         finish(Forked(*command, "--out", out))
     assert_same_run("broken/in-domain/run", "whole/in-domain/run")
-    held_out = [Path("whole", s, "data/valid.source.txt").read_text() for s in ("base", "in-domain")]
+    held_out = [
+        Path("whole", s, "data/valid.source.txt").read_text() for s in ("base", "in-domain")
+    ]
     assert held_out[0] == held_out[1]
 
 
 def test_the_stages_share_the_time(texts):
     mono = write_lines("mono.en", [target for _, target in pairs_of("dev")[10:20]])
     bgnmt("build", *texts, "--monolingual", mono, *REDUCED, "--set", "train.minutes=0.02")
-    minutes = [Run(Path("out", s, "run")).record().recipe.train.minutes for s in ("base", "reverse")]
+    minutes = [
+        Run(Path("out", s, "run")).record().recipe.train.minutes for s in ("base", "reverse")
+    ]
     assert minutes[0] == pytest.approx(0.02 * 2 / 17.5) and 0 < minutes[1] < 0.02
 
 

@@ -53,7 +53,7 @@ def load(kind):
 
 
 def test_the_model_cards_program_translates_as_we_do(trained, translator, monkeypatch):
-    assert translator.recipe.model.attention == "prefix"
+    assert translator.recipe.model.attention == "aligned"
     bgnmt("export", trained, "--out", "hf")
     card = Path("hf/README.md").read_text()
     assert card.startswith('---\nlanguage: ["bg", "en"]') and "synthetic sample" in card
@@ -67,6 +67,8 @@ def test_the_model_cards_program_translates_as_we_do(trained, translator, monkey
 @pytest.mark.parametrize(
     ("shape", "changes"),
     [
+        ("aligned", {}),
+        ("aligned", {"model.positions": "learned", "model.norm": "post", "model.tied": False}),
         ("prefix", {}),
         (
             "prefix",

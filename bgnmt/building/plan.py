@@ -10,7 +10,7 @@ from bgnmt.corpora.formats import refuse_corpus_file
 from bgnmt.corpora.inputs import Corpus, Inputs
 from bgnmt.corpora.tables import refuse_markup
 from bgnmt.errors import UserError
-from bgnmt.model.folder import WEIGHTS, ModelFolder
+from bgnmt.model.folder import WEIGHTS_FILE, ModelFolder
 from bgnmt.recipe import Fixed, Recipe, Settings, keys_fixed, load_settings, overlay
 from bgnmt.text.cleaning import fingerprint
 from bgnmt.text.languages import excerpt, identify, is_language
@@ -107,7 +107,11 @@ class BuildRequest:
         extra = Inputs([Corpus((file,)) for file in self.monolingual], self.tests, self.in_domain)
         for part in (self.inputs, extra):
             part.refuse_pipes("A build reads its text again for each stage")
-        identity = self.inputs.identity(), extra.identity(), start and start.config.files[WEIGHTS]
+        identity = (
+            self.inputs.identity(),
+            extra.identity(),
+            start and start.config.files[WEIGHTS_FILE],
+        )
         target = Recipe.resolve(settings).data.target
         for file in self.monolingual:
             _check_monolingual(file, target)

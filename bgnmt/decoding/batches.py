@@ -1,7 +1,8 @@
 """Searching for any number of sentences, in batches that fit the memory."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ from bgnmt.text.cleaning import fingerprint
 # A batch holds as many sentences as fit in this much KV cache, were each to reach its length limit.
 CACHE_BYTES = {"cpu": 2**29, "cuda": 2**33}
 MAX_BEAMS = {"cpu": 512, "cuda": 8192}
+CPU_SOURCE_TOKENS = 4096  # in a batch, with padding
+MAX_WORKERS = 4  # threads that search at once. More would wait for Python's lock
+MIN_BEAMS_PER_WORKER = 32
 
 
 class SearchSettings(BaseModel):
@@ -47,17 +51,27 @@ def search_in_batches(
     """Return each source's hypotheses, best first."""
     context = min(frozen.model.context for frozen in ensemble)
     results: list[list[Hypothesis]] = [[] for _ in sources]
-    for batch in _batches(ensemble, [len(s.tokens) for s in sources], settings.beam, context):
+
+    def run(batch: list[int]) -> None:
         tokens, rules = zip(*(sources[number] for number in batch), strict=True)
         sampling = _sampling(tokens, settings, context)
-        found = search(ensemble, tokens, settings.beam, settings.length_penalty, sampling, rules)
+        found = search(
+            ensemble, tokens, settings.beam, settings.length_penalty, sampling, rules, settings.n
+        )
         for number, hypotheses in zip(batch, found, strict=True):
             results[number] = hypotheses
+
+    lengths = [len(source.tokens) for source in sources]
+    workers = 1
+    if ensemble[0].vocabulary.is_cpu:
+        fills = len(sources) * settings.beam // MIN_BEAMS_PER_WORKER
+        workers = max(1, min(MAX_WORKERS, torch.get_num_threads(), fills))
+    _for_each(run, list(_batches(ensemble, lengths, settings.beam, context, workers)), workers)
     return results
 
 
 def _batches(
-    ensemble: Sequence[FrozenModel], lengths: list[int], beam: int, context: int
+    ensemble: Sequence[FrozenModel], lengths: list[int], beam: int, context: int, workers: int
 ) -> Iterator[list[int]]:
     """Group sentences of like length, so that they have little padding and end together."""
     weights = ensemble[0].model.embedding
@@ -65,14 +79,37 @@ def _batches(
     token_bytes = sum(2 * shape.layers * shape.width for shape in shapes) * weights.element_size()
     free_bytes = torch.cuda.mem_get_info(weights.device)[0] if weights.is_cuda else math.inf
     most_tokens = int(min(free_bytes / 3, CACHE_BYTES[weights.device.type])) // token_bytes
+    most_read = CPU_SOURCE_TOKENS if weights.is_cpu else math.inf
+    most_read = min(most_read, sum(lengths) / workers) if workers > 1 else most_read
     order = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
     first = 0
     while first < len(order):
         longest = lengths[order[first]]
         tokens = longest + beam * min(length_limit(longest, 2**30), context)
-        size = max(1, min(most_tokens // tokens, MAX_BEAMS[weights.device.type] // beam))
+        sizes = most_tokens // tokens, MAX_BEAMS[weights.device.type] // beam, most_read / longest
+        size = max(1, math.ceil(min(sizes)))
         yield order[first : first + size]
         first += size
+
+
+def _for_each(run: Callable[[list[int]], None], batches: list[list[int]], workers: int) -> None:
+    """Share the cores among batches. That beats sharing them within each of search's small steps."""
+    if workers == 1:
+        for batch in batches:
+            run(batch)
+        return
+
+    def take_share_of_cores() -> None:
+        torch.get_num_threads()  # or the thread's first operation would set the number anew
+        torch.set_num_threads(threads // workers)
+
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(workers, initializer=take_share_of_cores)
+    try:
+        list(pool.map(run, batches))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # torch also keeps it as the default of new threads
 
 
 def _sampling(

@@ -60,9 +60,13 @@ def search(
     length_penalty: float,
     sampling: Sampling | None = None,
     rules: Sequence[Rule] | None = None,
+    wanted: int | None = None,
 ) -> list[list[Hypothesis]]:
-    """Return each source's hypotheses, best first. Several models are averaged."""
-    state = BeamSearch(ensemble, sources, beam, length_penalty, sampling, rules)
+    """Return each source's hypotheses, best first. Several models are averaged.
+
+    Search goes on until `wanted` of them have ended, by default as many as there are beams.
+    """
+    state = BeamSearch(ensemble, sources, beam, length_penalty, sampling, rules, wanted or beam)
     device = state.history.device.type
     graphed, steps_left = GraphedStep(state.step), state.history.shape[-1] - 1
     while state.sentences:
@@ -90,11 +94,12 @@ class BeamSearch:
         length_penalty: float,
         sampling: Sampling | None,
         rules: Sequence[Rule] | None,
+        wanted: int,
     ) -> None:
         context = min(frozen.model.context for frozen in ensemble)
         limits = [length_limit(len(source), context) for source in sources]
         self.beam, self.length_penalty, self.sampling = beam, length_penalty, sampling
-        self.vocabulary = ensemble[0].vocabulary
+        self.wanted, self.vocabulary = wanted, ensemble[0].vocabulary
         size, steps, device = len(sources), max(limits), self.vocabulary.device
         self.decoders = [Decoder(frozen, sources, beam, steps) for frozen in ensemble]
         self.constraints = Constraints(rules or [Rule()] * size, self.vocabulary)
@@ -136,8 +141,8 @@ class BeamSearch:
             for decoder in self.decoders:
                 decoder.cache.reorder(parents)
 
-        # A sentence is done when K hypotheses have ended, and its best beam is no better so far.
-        has_enough = self.ended_scores[:, -1:] > -math.inf
+        # A sentence is done when enough hypotheses have ended, and its best beam is no better so far.
+        has_enough = self.ended_scores[:, self.wanted - 1, None] > -math.inf
         is_beaten = self.ended_scores[:, :1] >= self._scores(totals[:, :1])
         self.done |= (has_enough & is_beaten) | (self.length >= self.limits)
         self.totals.copy_(totals)

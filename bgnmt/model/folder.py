@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 CONFIG = "config.json"
-WEIGHTS = "model.safetensors"
+WEIGHTS_FILE = "model.safetensors"
 
 # The parts of a run folder that concern its best model.
 RUN_RECORD = "run.json"
@@ -99,7 +99,7 @@ class ModelFolder:
 
         if count_parameters(self.recipe, self.tokenizer.size) != self.config.parameters:
             raise self._damaged(f"The settings in its {CONFIG} do not fit its weights.")
-        return load_file(self.path / WEIGHTS)
+        return load_file(self.path / WEIGHTS_FILE)
 
     def seen(self) -> np.ndarray | None:
         """Return the sorted hashes of the training sources, or None for a model without its run."""
@@ -142,7 +142,7 @@ def save_model(
     from safetensors.torch import save_file
 
     with storage.whole_folder(folder) as draft:
-        save_file(weights, draft / WEIGHTS)
+        save_file(weights, draft / WEIGHTS_FILE)
         tokenizer.save(draft)
         parameters = sum(weight.numel() for weight in weights.values())
         files = storage.checksums(draft)

@@ -16,12 +16,12 @@ from bgnmt.model.folder import (
     INPUTS_IN_RUN,
     MODEL_IN_RUN,
     RUN_RECORD,
+    WEIGHTS_FILE,
     ModelConfig,
     ModelFolder,
     Origin,
     save_model,
 )
-from bgnmt.model.folder import WEIGHTS as MODEL_WEIGHTS
 from bgnmt.recipe import Recipe
 from bgnmt.runs.checkpoints import AVERAGE, WEIGHTS, Checkpoints, State
 from bgnmt.runs.inputs import RunInputs, ValidationText, save_inputs, validation_texts
@@ -195,7 +195,7 @@ class Run:
             else:
                 best = ModelFolder(self.folder)
                 weights = best.weights()
-                if storage.checksum(best.path / MODEL_WEIGHTS) != best.config.files[MODEL_WEIGHTS]:
+                if storage.checksum(best.path / WEIGHTS_FILE) != best.config.files[WEIGHTS_FILE]:
                     raise UserError("Training has just replaced the best model. Try again.")
                 save_model(out, weights, best.tokenizer, best.recipe, best.config.origin)
             return
@@ -227,7 +227,7 @@ class Run:
 
         step, scores, kind = state.best_step, state.best, self.record().validated_kind
         if _has_sound_weights(damaged, step):
-            weights, source = load_file(damaged / MODEL_WEIGHTS), "its own weights, which are sound"
+            weights, source = load_file(damaged / WEIGHTS_FILE), "its own weights, which are sound"
         else:
             source = f"the checkpoint of step {step}"
             try:
@@ -241,7 +241,7 @@ class Run:
 
     def _clear_model_folder(self, step: int) -> None:
         """Move the user's own files out of the model's folder, which is about to be replaced."""
-        ours = {CONFIG, MODEL_WEIGHTS, *(path.name for path in self.inputs.iterdir())}
+        ours = {CONFIG, WEIGHTS_FILE, *(path.name for path in self.inputs.iterdir())}
         for path in self.model.glob("*"):
             if path.name not in ours:
                 rescued = path.rename(self.root / f"model-before-{step}-{path.name}")
@@ -273,7 +273,7 @@ class Run:
         if not inputs:  # format 1 notes its checksum only in the best model
             with suppress(FileNotFoundError, UserError):
                 files = ModelConfig.read(self.model / CONFIG).files
-        expected = {name: sha for name, sha in files.items() if name not in (SEEN, MODEL_WEIGHTS)}
+        expected = {name: sha for name, sha in files.items() if name not in (SEEN, WEIGHTS_FILE)}
         for folder in (self.inputs, self.model):
             with suppress(UserError, OSError, RuntimeError, ValueError):
                 storage.verify(folder, expected)
@@ -288,7 +288,7 @@ def _has_sound_weights(model: Path, step: int) -> bool:
     """Whether what is left of a damaged model's config names this step and its weights' SHA-256."""
     with suppress(OSError):
         config = (model / CONFIG).read_text(errors="replace")
-        return f'"step": {step},' in config and storage.checksum(model / MODEL_WEIGHTS) in config
+        return f'"step": {step},' in config and storage.checksum(model / WEIGHTS_FILE) in config
     return False
 
 

@@ -14,7 +14,7 @@ import torch
 from bgnmt.data.prepare import prepare_sample
 from bgnmt.data.prepared import Prepared
 from bgnmt.errors import UserError
-from bgnmt.model.folder import RUN_RECORD, WEIGHTS, ModelFolder
+from bgnmt.model.folder import RUN_RECORD, WEIGHTS_FILE, ModelFolder
 from bgnmt.model.transformer import count_parameters
 from bgnmt.recipe import Fixed, NamedSettings, keys_fixed, read_recipe
 from bgnmt.recipe.layers import layers_for_prepare
@@ -169,7 +169,7 @@ def _fix_length(
 def _parent(request: Request, record: RunRecord) -> ModelFolder | None:
     """Return the model that the run began with, if it was named and is still there."""
     parent = request.surviving_parent
-    if parent and parent.config.files[WEIGHTS] == record.initial_weights_checksum:
+    if parent and parent.config.files[WEIGHTS_FILE] == record.initial_weights_checksum:
         return parent
     return None
 

@@ -12,7 +12,7 @@ from bgnmt.data.manifest import Manifest
 from bgnmt.data.prepared import Prepared
 from bgnmt.data.stream import Split
 from bgnmt.errors import UserError
-from bgnmt.model.folder import WEIGHTS, ModelFolder
+from bgnmt.model.folder import WEIGHTS_FILE, ModelFolder
 from bgnmt.recipe import Fixed, NamedSettings, Recipe, Settings, keys_fixed, overlay
 from bgnmt.recipe.layers import in_updates, layers_for_training
 from bgnmt.runs.run import Run, RunRecord, installed_versions
@@ -145,7 +145,7 @@ def make_plan(
         data_path=None if manifest.synthetic else data.location,
         data_checksum=manifest.checksum,
         synthetic=manifest.synthetic,
-        initial_weights_checksum=parent.config.files[WEIGHTS] if parent else initial,
+        initial_weights_checksum=parent.config.files[WEIGHTS_FILE] if parent else initial,
         deepspeed_file=config,
         deepspeed_config=plan.deepspeed_config,
         versions=installed_versions(),

@@ -18,7 +18,7 @@ from bgnmt.errors import UserError
 from bgnmt.model.attention import POSITION_BASE
 from bgnmt.model.export.tokenizer import tokenizer_json
 from bgnmt.model.folder import ModelFolder
-from bgnmt.model.layers import NORM_EPSILON
+from bgnmt.model.layers import NORM_EPSILON, SHIFT_SCALE
 from bgnmt.model.transformer import Transformer, blocks_of
 from bgnmt.recipe import as_toml
 from bgnmt.text.tokenizers import BOS, EOS, PAD, SEP, SPECIALS, TAG, UNK, SubwordTokenizer
@@ -62,6 +62,7 @@ def export(folder: ModelFolder, out: Path, to: str | None = None) -> None:
         "generation_config.json": {
             **TOKEN_IDS,
             "max_length": model.context,
+            "use_cache": not recipe.model.aligned,
             "suppress_tokens": [PAD, BOS, SEP, TAG],
         },
         "tokenizer.json": tokenizer_json(tokenizer, recipe.tokenizer.kind, to),
@@ -123,6 +124,7 @@ def _config(model: Transformer, is_llama: bool) -> dict[str, Any]:
         "position_base": POSITION_BASE,
         "embedding_scale": _embedding_scale(model),
         "sep_token_id": SEP,
+        "source_layers": settings.source_layers,
         "tie_word_embeddings": False,  # the code ties them itself
         **settings.model_dump(include={*LLAMA, "tied"}),
     }
@@ -143,12 +145,19 @@ def _weights(model: Transformer, is_llama: bool) -> dict[str, Tensor]:
         weights["model.norm.weight"] = model.decoder.final_gain / (scale if settings.tied else 1.0)
     if not settings.tied:
         weights["lm_head.weight"] = model.output
+    if model.side_embedding is not None and model.output_bias is not None:
+        weights |= {
+            "model.embed_sides.weight": model.side_embedding,
+            "output_bias": model.output_bias,
+        }
     names = (
         LLAMA_NAMES if settings.activation == "swiglu" else LLAMA_NAMES | {"up": ["mlp.up_proj"]}
     )
     layers = [(block, n) for block in blocks_of(model) for n in range(block.depth)]
     for number, (block, n) in enumerate(layers):
         stacked, bias_start = block.weights(), 0
+        if settings.aligned:
+            weights[f"model.layers.{number}.self_attn.shift"] = SHIFT_SCALE * stacked["shifts"][n]
         for ours, theirs in names.items():  # in the order in which a layer's biases are stored
             for name, weight in zip(theirs, stacked[ours][n], strict=True):
                 weights[f"model.layers.{number}.{name}.weight"] = weight.clone()

@@ -1,7 +1,10 @@
 """A bgnmt decoder for `transformers`. `bgnmt export` copies this file into the model's folder.
 
 The prompt is `<s> source <sep>`, and the model continues it with the translation. Under prefix
-attention, each token before `<sep>` sees the whole source. The file needs nothing of bgnmt.
+attention, each token before `<sep>` sees the whole source. Aligned attention adds to that: the
+target counts its positions from `<sep>`, each side has an embedding, attention reads each token
+mixed with the one before it, and the source passes through the lower layers only. Such a model has
+no KV cache here. The file needs nothing of bgnmt.
 
 Shapes: B sentences, T new tokens, S tokens so far, H heads, d numbers in a head.
 """
@@ -48,8 +51,11 @@ class Attention(nn.Module):
         self.config, self.index, width = config, index, config.hidden_size
         self.q_proj, self.k_proj = _linear(config, width, width), _linear(config, width, width)
         self.v_proj, self.o_proj = _linear(config, width, width), _linear(config, width, width)
+        self.shift = nn.Parameter(torch.zeros(width)) if config.attention == "aligned" else None
 
     def forward(self, x: Tensor, positions: Tensor, mask: Tensor, cache: Any) -> Tensor:
+        if self.shift is not None:
+            x = x + self.shift * F.pad(x, (0, 0, 1, -1)) * (positions > 0)[..., None]
         queries, keys, values = (  # each [B, H, T, d]
             project(x).unflatten(-1, (self.config.num_attention_heads, -1)).transpose(1, 2)
             for project in (self.q_proj, self.k_proj, self.v_proj)
@@ -113,6 +119,9 @@ class BgnmtForCausalLM(PreTrainedModel, GenerationMixin):
         self.model.layers = nn.ModuleList(Layer(config, n) for n in range(config.num_hidden_layers))
         self.model.norm = Norm(config, bias=False) if config.norm == "pre" else nn.Identity()
         self.lm_head = None if config.tied else nn.Linear(width, config.vocab_size, bias=False)
+        if config.attention == "aligned":
+            self.model.embed_sides = nn.Embedding(2, width)
+            self.output_bias = nn.Parameter(torch.zeros(config.vocab_size))
         self.post_init()
 
     def get_input_embeddings(self) -> nn.Embedding:
@@ -126,10 +135,13 @@ class BgnmtForCausalLM(PreTrainedModel, GenerationMixin):
         labels: Tensor | None = None,
         cache: Any = None,
         past_key_values: Any = None,  # what older versions of transformers call the KV cache
+        logits_to_keep: int = 0,  # for so many of the last tokens; 0 is all
         **_: Any,
     ) -> CausalLMOutput:
         """Return the logits, and the loss if there are `labels`, which should hide the source."""
         config, cache = self.config, past_key_values if cache is None else cache
+        aligned = config.attention == "aligned"
+        cache = None if aligned else cache
         cached = 0 if cache is None else cache.get_seq_length()
         keys = torch.arange(cached + input_ids.shape[1], device=input_ids.device)  # [S]
         queries = keys[cached:, None]  # [T, 1]
@@ -139,21 +151,27 @@ class BgnmtForCausalLM(PreTrainedModel, GenerationMixin):
         positions = (real.long().cumsum(-1) - 1).clamp(min=0)[:, cached:]
 
         visible = (keys <= queries)[None]
-        if config.attention == "prefix" and not cached:
-            in_source = (input_ids == config.sep_token_id).cumsum(-1) == 0
+        in_source = (input_ids == config.sep_token_id).cumsum(-1) == 0
+        if config.attention != "causal" and not cached:
             visible = visible | in_source[:, None, :]
         mask = (visible & real[:, None, :].bool()) | (keys == queries)  # padding sees itself
 
         x = self.model.embed_tokens(input_ids)
+        if aligned:
+            positions = positions.where(in_source, (~in_source).cumsum(-1) - 1)
+            x = x + self.model.embed_sides((~in_source).long())
         if config.positions == "learned":
             x = x + self.model.embed_positions(positions)
         x = x * config.embedding_scale
         if config.positions == "sinusoidal":
             angles = _angles(positions, config.hidden_size, config.position_base)
             x = x + torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2).to(x.dtype)
-        for layer in self.model.layers:
-            x = layer(x, positions, mask.unsqueeze(1), cache)
-        logits = F.linear(self.model.norm(x), (self.lm_head or self.model.embed_tokens).weight)
+        for number, layer in enumerate(self.model.layers):
+            changed = layer(x, positions, mask.unsqueeze(1), cache)
+            x = changed if number < config.source_layers else x.where(in_source[..., None], changed)
+        x = self.model.norm(x[:, -logits_to_keep:])
+        output = (self.lm_head or self.model.embed_tokens).weight
+        logits = F.linear(x, output, self.output_bias if aligned else None)
         loss = None
         if labels is not None:
             loss = F.cross_entropy(logits[:, :-1].flatten(0, 1).float(), labels[:, 1:].flatten())
