@@ -51,7 +51,9 @@ def test_all_stages_from_a_trained_model(trained, corpus):
     assert stages == ["start", "reverse", "translate", "back-translation", "in-domain", "student"]
     assert Path("out/results.md").read_text() == table
 
-    made = [json.loads(line) for line in Path("out/translate/corpus.jsonl").open()]
+    made = [
+        json.loads(line) for line in Path("out/translate/corpus.jsonl").read_text().splitlines()
+    ]
     assert len(made) > 30 and {pair["en"] for pair in made} <= set(english)
     assert not any(pair["bg"].isascii() for pair in made)
     for stage in ("reverse", "back-translation", "in-domain", "student"):

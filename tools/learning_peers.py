@@ -108,8 +108,10 @@ class Eole(Peer):
                 "heads": HEADS,
                 "transformer_ff": FEED_FORWARD,
                 "share_decoder_embeddings": True,
-                "rope_config": {},
-                "embeddings": {"word_vec_size": WIDTH, "position_encoding_type": "Rotary"},
+                "embeddings": {
+                    "word_vec_size": WIDTH,
+                    "position_encoding_type": "SinusoidalInterleaved",
+                },
             },
             "training": {
                 "model_path": str(self.run),

@@ -93,7 +93,7 @@ def _batches(
 
 
 def _for_each(run: Callable[[list[int]], None], batches: list[list[int]], workers: int) -> None:
-    """Share the cores among batches. That beats sharing them within each of search's small steps."""
+    """Share the cores among batches. That beats sharing them within each small step."""
     if workers == 1:
         for batch in batches:
             run(batch)

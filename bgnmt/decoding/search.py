@@ -141,7 +141,7 @@ class BeamSearch:
             for decoder in self.decoders:
                 decoder.cache.reorder(parents)
 
-        # A sentence is done when enough hypotheses have ended, and its best beam is no better so far.
+        # A sentence is done when enough hypotheses have ended, and no beam is better so far.
         has_enough = self.ended_scores[:, self.wanted - 1, None] > -math.inf
         is_beaten = self.ended_scores[:, :1] >= self._scores(totals[:, :1])
         self.done |= (has_enough & is_beaten) | (self.length >= self.limits)
