@@ -25,7 +25,7 @@ def measure(way: str, model: Path, source: Path, target: Path) -> str:
     if way == "translate":
         return "{:.1f} s, {:.2f} GB".format(*run_watching_memory(way, model, "-i", source))
     if way == "Translator":
-        translator, (lines,) = load_translator([model], None, "fp32"), read_columns([source], [])
+        translator, (lines,) = load_translator([model], None, "auto"), read_columns([source], [])
         translator.translate(lines[:1])
         start = time.perf_counter()
         translator.translate(lines)

@@ -4,8 +4,9 @@
 #     tools/measure.sh STAGE CORPORA [--set KEY=VALUE ...]
 #
 # CORPORA holds europarl/{train.bg.gz,train.en.gz,mono.en.gz,dev.bg,dev.en,test.bg,test.en},
-# other/NAME.{bg,en}.gz and eval/flores-dev.{bg,en}. The results go under runs/measure, and a stage
-# resumes if it is run again. The settings apply to every run, to rehearse at a small size.
+# {other,general,lexicons}/NAME.{bg,en}.gz, general/mono.en.gz and eval/flores-dev.{bg,en}. The
+# results go under runs/measure, and a stage resumes if it is run again. The settings apply to every
+# run, to rehearse at a small size.
 set -euo pipefail
 
 stages="default, augmented, baselines, shapes, zero, training-speed or translation-speed"
@@ -14,10 +15,9 @@ settings=("${@:3}")
 tools=$(dirname "$0") out=runs/measure europarl=$corpora/europarl
 train=(--train "$europarl"/train.{bg,en}.gz)
 dev=("$europarl"/dev.{bg,en}) test=("$europarl"/test.{bg,en}) flores=("$corpora"/eval/flores-dev.{bg,en})
-valid=("${dev[@]}")
 
 prepare() {
-    bgnmt prepare --out "$out/$1/data" --valid "${valid[@]}" "${@:2}" "${settings[@]}" \
+    bgnmt prepare --out "$out/$1/data" --valid "${dev[@]}" "${@:2}" "${settings[@]}" \
         --exclude "${test[@]}" "${flores[@]}"
 }
 
@@ -37,28 +37,14 @@ default)
     score default "${test[@]}"
     ;;
 augmented)
-    others=() reversed=(--train "$europarl"/train.{en,bg}.gz --weight "$europarl/train.en.gz" 2)
-    for bg in "$corpora"/other/*.bg.gz; do
+    others=()
+    for bg in "$corpora"/{other,general,lexicons}/*.bg.gz; do
         others+=(--train "$bg" "${bg%.bg.gz}.en.gz")
-        reversed+=(--train "${bg%.bg.gz}.en.gz" "$bg")
     done
-    (
-        valid=("${dev[1]}" "${dev[0]}")
-        prepare reverse "${reversed[@]}" --set data.source=en --set data.target=bg
-    )
-    fit reverse
-    [[ -f $out/mono.bg ]] ||
-        bgnmt translate "$out/reverse/run" --precision bf16 -i "$europarl/mono.en.gz" -o "$out/mono.bg"
-    prepare augmented "${train[@]}" --weight "$europarl/train.bg.gz" 4 "${others[@]}" \
-        --back-translated "$out/mono.bg" "$europarl/mono.en.gz"
-    fit augmented
-    prepare in-domain "${train[@]}" --tokenizer-from "$out/augmented/run"
-    fit in-domain --init-from "$out/augmented/run"
-    for name in augmented in-domain; do  # choose between the two by dev
-        score $name "${dev[@]}"
-        score $name "${test[@]}"
-        score $name "${flores[@]}"
-    done
+    bgnmt build "${train[@]}" --weight "${train[1]}" 2 "${others[@]}" --in-domain "${train[1]}" \
+        --monolingual "$europarl/mono.en.gz" --monolingual "$corpora/general/mono.en.gz" \
+        --valid "${dev[@]}" --test "${test[@]}" --test "${flores[@]}" --out "$out/augmented" \
+        "${settings[@]}"
     ;;
 baselines)
     for name in architectures baseline; do
