@@ -29,7 +29,7 @@ class Casing:
         """False if the model was trained on text in lower case."""
         return _has_capitals(self.tokenizer)
 
-    def pieces(self, word: str) -> float:
+    def token_count(self, word: str) -> float:
         """Return how many tokens the word takes, which is infinite if it is unknown."""
         return self._rarity(word)[0]
 
@@ -47,7 +47,7 @@ class Casing:
         needed = 3 if sentence.endswith((".", "!", "?")) else 1
         if len(long_words) >= needed and sentence.lstrip()[0].isupper():
             # Names have capitals anyway, so at least half of the words must usually have none.
-            known = [word for word in long_words if self.pieces(word.lower()) == 1]
+            known = [word for word in long_words if self.token_count(word.lower()) == 1]
             common = sum(self.usual(word).islower() for word in known)
             if all(map(str.istitle, long_words)) and 2 * common >= len(long_words):
                 return "title"
@@ -65,7 +65,7 @@ class Casing:
     def _without_emphasis(self, word: str) -> str:
         if word.isupper() and len(word) > SHORT_WORD:
             usual = self.usual(word)
-            if len(word) > LONGEST_ACRONYM or self.pieces(usual) == 1:
+            if len(word) > LONGEST_ACRONYM or self.token_count(usual) == 1:
                 return usual
         return word
 

@@ -166,7 +166,7 @@ def _is_leading(word: str) -> bool:
 
 
 def _is_known(word: str, casing: Casing | None) -> bool:
-    return casing is not None and casing.pieces(word) == 1
+    return casing is not None and casing.token_count(word) == 1
 
 
 def _awaits_subject(before: str) -> bool:

@@ -64,7 +64,7 @@ def find_items(sentence: str, source: str, target: str, casing: Casing) -> list[
         else:
             items.append(Copy(start, end, match[0], "literal"))
     for symbol in _SYMBOL.finditer(hide(sentence, items)):
-        if casing.pieces(symbol[0]) > 2:  # a space and one token, unless it is spelt in bytes
+        if casing.token_count(symbol[0]) > 2:  # a space and one token, unless it is spelt in bytes
             items.append(Copy(symbol.start(), symbol.end(), symbol[0], "literal"))
     merged: list[Copy] = []
     for item in sorted(items):
@@ -116,7 +116,7 @@ def find_names(sentence: str, source: str, target: str, casing: Casing) -> Itera
             continue
         stems = [] if _SURNAME.fullmatch(word) else [word[:-1], word[:-2]]
         spellings = [word, word.lower(), *(stem.lower() for stem in stems if len(stem) > 4)]
-        if all(casing.pieces(spelling) > 1 for spelling in spellings):
+        if all(casing.token_count(spelling) > 1 for spelling in spellings):
             yield Copy(*match.span(), romanize(word) if romanizes else word, "name")
 
 
@@ -134,7 +134,9 @@ def missing_copies(copies: Sequence[Copy], translation: str, casing: Casing) -> 
         if copy.kind in ("literal", "foreign"):
             return translation.count(copy.text) >= wanted[copy.text]
         if copy.kind == "name":  # the model may know how English spells it, as with "Afghanistan"
-            known = [w for w in WORD.findall(translation) if w.istitle() and casing.pieces(w) == 1]
+            known = [
+                w for w in WORD.findall(translation) if w.istitle() and casing.token_count(w) == 1
+            ]
             if consonants(copy.text) in map(consonants, known):
                 return True
         forms = "|".join(map(re.escape, {copy.text, english_plural(copy.text)}))
