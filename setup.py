@@ -43,7 +43,8 @@ setup(
         "srt>=3.5",
         "tenacity>=8.2",
         "tensorboard>=2.18",
-        "torch>=2.11",
+        # Speed on a CPU rests on some of torch's private and deprecated operators.
+        "torch>=2.11,<2.15",
         "tqdm>=4.66",
         "webdataset>=1.0",
     ],

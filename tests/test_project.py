@@ -114,6 +114,22 @@ def test_what_needs_no_model_imports_no_torch():
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
+def test_importing_changes_nothing_in_the_process():
+    program = """
+import logging, os, signal
+import bgnmt, torch
+def state():
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    return dict(os.environ), handlers, logging.root.handlers[:], torch.get_num_threads()
+before = state()
+for name in bgnmt.__all__:
+    getattr(bgnmt, name)
+import bgnmt.training.job, bgnmt.sweep, bgnmt.building.stages, bgnmt.cli
+assert state() == before
+"""
+    shell("python", "-c", program)
+
+
 def test_imports_point_one_way():
     for path in (REPO / "bgnmt").rglob("*.py"):
         part = path.relative_to(REPO / "bgnmt").parts[0].removesuffix(".py")

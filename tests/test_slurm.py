@@ -179,6 +179,14 @@ def test_preparing_sweeping_and_evaluating(cluster):
     assert "BLEU " in log_of(evaluating)
 
 
+def test_a_build_is_one_job(cluster):
+    train = sample_corpus("my $text", 100)
+    command = ["--train", *train, "--in-domain", train[0], "--device", "cpu", *options(MICRO)]
+    job = cluster.submit(SLURM / "build.sh", *command)
+    assert cluster.wait(job) == "COMPLETED"
+    assert "| in-domain |" in log_of(job) and Path("runs/build/model/config.json").exists()
+
+
 def copy_script(name, site):
     """Copy a job script to the user's folder, with a site.sh beside it."""
     Path("site.sh").write_text(site)

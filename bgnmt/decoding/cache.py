@@ -39,24 +39,26 @@ class KVCache:
     """The keys and values of all layers, of which attention reads the first `window` entries."""
 
     def __init__(
-        self, settings: ModelSettings, lengths: Tensor, beam: int, steps: int, like: Tensor
+        self, settings: ModelSettings, lengths: list[int], beam: int, steps: int, like: Tensor
     ) -> None:
-        """Make room for sources of these `lengths`, [B, 1], and for `steps` tokens in each beam."""
-        self.alignment, longest = ALIGNMENT[like.device.type], int(lengths.max())
+        """Make room for sources of these `lengths`, and for `steps` tokens in each beam."""
+        self.alignment, longest = ALIGNMENT[like.device.type], max(lengths)
         size, capacity = len(lengths), self._aligned(longest + steps * beam)
         head_size = settings.width // settings.heads
         self.entries = like.new_empty(size, settings.layers, 2, settings.heads, capacity, head_size)
         self.order = torch.arange(capacity, device=like.device)
-        in_source = (self.order < lengths)[:, None, None].expand(-1, 1, beam, -1)
+        in_source = self.order < self.order.new_tensor(lengths)[:, None, None, None]
+        in_source = in_source.expand(-1, 1, beam, -1)
         self.all_masks = in_source.to(like.dtype).log()  # [B, 1, K, C]: 0 if seen, else -inf
         # For the token shift: each layer's input for each beam's last token.
-        self.last = like.new_zeros(size, beam, settings.layers * settings.aligned, settings.width)
+        shifting_layers = settings.layers if settings.aligned else 0
+        self.last = like.new_zeros(size, beam, shifting_layers, settings.width)
         self.window = 0
-        self._widen(longest)
+        self._widen(max(1, longest))
 
     def reserve(self, steps: int) -> None:
         """Widen the window so that the coming steps are sure to find free entries in it."""
-        taken = int(self._taken().sum(-1).max()) if self.window else 0
+        taken = int(self._taken().sum(-1).max())
         self._widen(taken + steps * self.all_masks.shape[2])
 
     def begin_step(self) -> None:
@@ -85,7 +87,7 @@ class KVCache:
 
     def _widen(self, needed: int) -> None:
         window = min(len(self.order), self._aligned(needed))
-        if window > self.window or not self.window:
+        if window > self.window:
             self.entries[..., self.window : window, :] = 0  # a mask does not hide a stray NaN
             self.window = window
             self._make_views()

@@ -30,10 +30,11 @@ class Decoder:
         settings, weights = self.model.settings, self.model.embedding
         self.device = weights.device
         lengths = torch.tensor([[len(source)] for source in sources], device=self.device)
-        cached = torch.zeros_like(lengths) if self.model.encoder else lengths
+        cached = [0 if self.model.encoder else len(source) for source in sources]
         self.cache = KVCache(settings, cached, beam, steps, weights)
         self.layer_caches = [LayerCache(self.cache, layer) for layer in range(settings.layers)]
-        self.positions = torch.zeros_like(lengths) if settings.aligned else cached
+        starts_anew = settings.aligned or self.model.encoder
+        self.positions = torch.zeros_like(lengths) if starts_anew else lengths
         self.in_target = torch.ones(1, dtype=torch.bool, device=self.device)
 
         self.source_mask: Tensor | None = None

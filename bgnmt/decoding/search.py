@@ -79,7 +79,7 @@ def search(
             else:
                 state.step()
         steps_left -= steps
-        state.retire()
+        state.retire(at_end=not steps_left)
     return state.results
 
 
@@ -108,7 +108,7 @@ class BeamSearch:
 
         self.length = torch.ones(1, dtype=torch.int64, device=device)  # with the coming token
         self.limits = torch.tensor(limits, device=device)[:, None]
-        self.draws = sampling.draws.to(device, copy=True) if sampling else self.limits.clone()
+        self.draws = (sampling.draws if sampling else torch.empty(size, 0)).to(device, copy=True)
         self.history = torch.full((size, beam, 1 + steps), PAD, device=device)  # [B, K, 1 + T]
         self.history[..., 0] = SEP
         self.totals = torch.full((size, beam), -math.inf, device=device)  # log-probabilities
@@ -172,9 +172,9 @@ class BeamSearch:
     def _scores(self, totals: Tensor) -> Tensor:
         return totals / self.length.float() ** self.length_penalty
 
-    def retire(self) -> None:
+    def retire(self, at_end: bool) -> None:
         """Note the results of the sentences that are done, and take those off the batch."""
-        is_done = self.done[:, 0].tolist()
+        is_done = [True] * len(self.done) if at_end else self.done[:, 0].tolist()
         done = [row for row in range(len(is_done)) if is_done[row]]
         stay = len(is_done) - len(done)
         # On a GPU, another shape needs another graph.

@@ -170,6 +170,7 @@ class Block(nn.Module):
         self.run: Callable[..., Tensor] = Block.run_layers  # training may compile or wrap it
 
     def forward(self, x: Tensor, inputs: AttentionInputs) -> Tensor:
+        """Run the layers on [R, T, D]."""
         return self.run(self, self.weights(), x, inputs)
 
     @torch.no_grad()

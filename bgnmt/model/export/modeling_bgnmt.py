@@ -38,6 +38,7 @@ class Norm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(config.hidden_size)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
+        """Normalise each token's state."""
         norm = F.layer_norm if self.centred else F.rms_norm
         x = norm(x, self.weight.shape, self.weight, eps=self.epsilon)
         return x if self.bias is None else x + self.bias
@@ -54,6 +55,7 @@ class Attention(nn.Module):
         self.shift = nn.Parameter(torch.zeros(width)) if config.attention == "aligned" else None
 
     def forward(self, x: Tensor, positions: Tensor, mask: Tensor, cache: Any) -> Tensor:
+        """Let each token attend to those that the mask allows."""
         if self.shift is not None:
             x = x + self.shift * F.pad(x, (0, 0, 1, -1)) * (positions > 0)[..., None]
         queries, keys, values = (  # each [B, H, T, d]
@@ -81,6 +83,7 @@ class FeedForward(nn.Module):
         self.down_proj = _linear(config, config.intermediate_size, config.hidden_size)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Widen each token, apply the activation, and narrow it again."""
         if self.activation == "swiglu":
             return self.down_proj(F.silu(self.gate_proj(x)) * self.up_proj(x))
         return self.down_proj((F.gelu if self.activation == "gelu" else F.relu)(self.up_proj(x)))
@@ -97,6 +100,7 @@ class Layer(nn.Module):
         self.post_attention_layernorm = Norm(config, config.bias)
 
     def forward(self, x: Tensor, *context: Any) -> Tensor:
+        """`context` is what attention takes beside the states."""
         if self.norm_first:
             x = x + self.self_attn(self.input_layernorm(x), *context)
             return x + self.mlp(self.post_attention_layernorm(x))
@@ -179,9 +183,8 @@ class BgnmtForCausalLM(PreTrainedModel, GenerationMixin):
 
 
 def _angles(positions: Tensor, size: int, base: float) -> Tensor:
-    return positions[..., None] * base ** -(
-        torch.arange(0, size, 2, device=positions.device) / size
-    )
+    exponents = torch.arange(0, size, 2, device=positions.device) / size
+    return positions[..., None] * base**-exponents
 
 
 def _rotate(x: Tensor, angles: Tensor) -> Tensor:

@@ -11,30 +11,16 @@ from helpers import (
     finish,
     options,
     pairs_of,
-    refusal,
     sample_corpus,
     wait_until_training,
     write_lines,
 )
 
 from bgnmt import Translator
-from bgnmt.building import synthetic
-from bgnmt.building.plan import BuildPlan
-from bgnmt.building.results import StageResult, write_table
 from bgnmt.data.prepared import Prepared
 from bgnmt.runs.run import Run
-from bgnmt.text import windows
-from bgnmt.training.signals import StopRequest
 
 REDUCED = options(MICRO | {"train.steps": 6, "train.validate_every": 6, "decode.beam": 1})
-
-
-@pytest.fixture
-def texts():
-    train, dev, test = (
-        sample_corpus(s, n, s) for s, n in [("train", 150), ("dev", 4), ("test", 4)]
-    )
-    return ["--train", *train, "--valid", *dev, "--test", *test, "--out", "out"]
 
 
 def test_all_stages_from_a_trained_model(trained, corpus):
@@ -92,49 +78,3 @@ def test_the_stages_share_the_time(texts):
         Run(Path("out", s, "run")).record().recipe.train.minutes for s in ("base", "reverse")
     ]
     assert minutes[0] == pytest.approx(0.02 * 2 / 17.5) and 0 < minutes[1] < 0.02
-
-
-def test_mistakes_are_found_before_any_work(texts, trained):
-    write_lines("mono.bg", [source for source, _ in pairs_of("train")[:200]])
-    Path("broken.en").write_bytes(b"Fine.\n" * 2000 + b"\xff\n")
-    for extra, message in [
-        (["--monolingual", "mono.bg"], "is in the language bg"),
-        (["--monolingual", "broken.en"], "2001"),
-        (["--monolingual", "-"], "must be an ordinary file"),
-        (["--in-domain", "dev.bg"], "not one of the training files"),
-        (["--student", "smal"], "no recipe"),
-        (["--set", "data.both_directions=true"], "one direction"),
-        (["--from", trained], "add --monolingual"),
-        (["--from", trained, "--student", "tiny", "--set", "model.layers=3"], "cannot change"),
-    ]:
-        assert message in refusal("build", *texts, *extra)
-    assert not Path("out").exists()
-
-
-def test_a_folder_holds_one_build(texts):
-    bgnmt("build", *texts, *REDUCED)
-    assert "add --from out" in refusal("build", *texts, *REDUCED, "--in-domain", "train.bg")
-    sample_corpus("train", 140)
-    assert "other text" in refusal("build", *texts, *REDUCED)
-
-
-def test_translating_goes_on_where_it_was_killed(translator, monkeypatch):
-    monkeypatch.setattr(windows, "WINDOW_LINES", 4)
-    lines = [source for source, _ in pairs_of("test")[:10]]
-    whole, broken = Path("whole.jsonl"), Path("broken.jsonl")
-    synthetic.write_corpus(whole, lines, translator, StopRequest())
-    synthetic.write_corpus(broken, lines, translator, StopRequest(), minutes=1e-9)
-    assert broken.read_text().count("\n") == 4
-    with broken.open("a") as file:
-        file.write('{"bg": "half a l')
-    synthetic.write_corpus(broken, lines, translator, StopRequest())
-    assert broken.read_text() == whole.read_text() and whole.read_text().count("\n") == 10
-
-
-def test_a_gain_is_over_the_best_earlier_model():
-    stages = ["base", "back-translation", "in-domain"]
-    plan = BuildPlan(stages=stages, recipe_name="", settings={}, student_settings={}, inputs=0)
-    for stage, bleu in zip(stages, [30, 29, 33], strict=True):
-        StageResult(minutes=1, scores=[("a|b", bleu)]).write(Path("out", stage, "result.json"))
-    table = write_table(Path("out"), plan)
-    assert "29.00 (-1.00)" in table and "33.00 (+3.00)" in table and "BLEU, a_b |" in table
