@@ -40,6 +40,9 @@ def test_cached_search_in_a_batch_equals_uncached_search_alone(shape, sources, b
 
 
 def test_one_wanted_hypothesis_ends_the_search_sooner():
-    ensemble, sources = [FrozenModel(frozen("aligned"))], [[BOS, 6 + n] for n in range(6)]
+    model, sources = frozen("aligned"), [[BOS, 6 + n] for n in range(6)]
+    model.decoder.final_gain *= 0.1
+    model.output_bias[EOS] += 3
+    ensemble = [FrozenModel(model)]
     all_four, one = (search(ensemble, sources, 4, 1.0, wanted=n) for n in (4, 1))
     assert all(one) and sum(map(len, one)) < sum(map(len, all_four))

@@ -21,7 +21,7 @@ def test_links_follow_the_words_and_not_only_the_diagonal():
 
 
 def test_a_word_starts_near_its_translation():
-    bgnmt("prepare", "--train", *sample_corpus("train", 2000), "--recipe", "tiny")
+    bgnmt("prepare", "--train", *sample_corpus("train", 2000), "--recipe", "small")
     data = Prepared(Path("data/prepared"))
     weights, ids = corpus_start(data, data.recipe), data.tokenizer.ids
     vectors = F.normalize(weights["embedding"], dim=1)
