@@ -18,9 +18,12 @@ class GraphedStep:
 
     def __call__(self, shape: Hashable) -> None:
         """Make a step. `shape` must change whenever the step's tensors are replaced."""
-        if not hasattr(_thread, "stream"):  # cuBLAS sets itself up in a thread's first product
-            self.step()
+        if not hasattr(_thread, "stream"):  # cuBLAS sets itself up in a stream's first product
             _thread.stream = torch.cuda.Stream()
+            _thread.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(_thread.stream):
+                self.step()
+            torch.cuda.current_stream().wait_stream(_thread.stream)
             return
         if self.graph is None or shape != self.shape:
             graph, pool = torch.cuda.CUDAGraph(), self.graph.pool() if self.graph else None
