@@ -66,12 +66,10 @@ def describe_data(folder: Path | str, manifest: Manifest) -> Rows:
 def describe_run(run: Run) -> Rows:
     """Describe a run: its progress, and its best model if it has one."""
     record, steps = run.record(), run.checkpoints.steps()
+    data = record.data_path or "the synthetic sample"
     rows = [
         ("Run", f"{run.folder}, {_direction(record.recipe)}, recipe {record.recipe_name}"),
-        (
-            "Data",
-            f"{record.data_path or 'the synthetic sample'}, checksum {record.data_checksum[:12]}",
-        ),
+        ("Data", f"{data}, checksum {record.data_checksum[:12]}"),
         ("Checkpoints", ", ".join(map(str, steps)) or "none yet"),
         ("Versions", ", ".join(f"{name} {version}" for name, version in record.versions.items())),
     ]
@@ -87,16 +85,14 @@ def describe_model(model: ModelFolder) -> Rows:
     shape, origin = model.recipe.model, model.config.origin
     kind = f"{shape.attention} decoder" if shape.architecture == "decoder" else shape.architecture
     scores = ", ".join(f"{name} {value:.2f}" for name, value in origin.validation.items())
+    note = " (synthetic sample)" if origin.synthetic else ""
     return [
         ("Model", f"{model.path}, {_direction(model.recipe)}, recipe {origin.recipe_name}"),
         ("Shape", f"{kind}, {shape.layers} layers of width {shape.width}"),
         ("Parameters", f"{model.config.parameters:,}"),
         ("Vocabulary", f"{model.tokenizer.size:,} {model.recipe.tokenizer.kind} tokens"),
         ("Weights", f"step {origin.step:,}, {origin.weights}"),
-        (
-            "Validation",
-            (scores or "not scored") + (" (synthetic sample)" if origin.synthetic else ""),
-        ),
+        ("Validation", (scores or "not scored") + note),
     ]
 
 

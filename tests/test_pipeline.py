@@ -15,7 +15,7 @@ from bgnmt.translating import doubts
 from bgnmt.translating import translator as translator_module
 from bgnmt.translating.layout import Layout
 from bgnmt.translating.passages import Close, Item, MarkTable, Open, Point
-from bgnmt.translating.sentence import Draft, Sentence
+from bgnmt.translating.sentence import Sentence, SlottedSentence
 
 SOURCES, TARGETS = map(list, zip(*pairs_of("test")[:10], strict=True))
 ITEMS = ["https://example.com/a?b=1", "ivan@example.bg", "%1$s", "{count}", "🎉", "Microsoft", "€"]
@@ -66,8 +66,8 @@ def test_an_unseen_name_is_spelt_in_latin_letters(any_translator):
 def test_the_words_around_a_slot_are_fitted_to_it(translator, source, written, restored):
     glossary = translator.glossary({"данък": "excise duty"})
     sentence = Sentence.parse(source, "bg", "en", Casing(translator.tokenizer), glossary)
-    draft = Draft(sentence, {"①": sentence.copies[0]}, endings=True)
-    assert draft.restore(draft.tidy(draft.with_each_slot_once(written))) == restored
+    slotted = SlottedSentence(sentence, {"①": sentence.copies[0]}, endings=True)
+    assert slotted.restore(slotted.tidy(slotted.with_each_slot_once(written))) == restored
 
 
 @pytest.mark.parametrize(
@@ -94,9 +94,12 @@ def test_what_is_copied(translator, text, languages, copies):
 def test_restoring_changes_nothing_that_was_right(translator):
     casing = Casing(translator.tokenizer)
     numbers = Sentence.parse("От 1250 проби средното е 1,250.", "bg", "en", casing, None)
-    assert Draft(numbers, {}, True).restore("Of 1250, 1.250.") == "Of 1250, 1.250."
+    assert SlottedSentence(numbers, {}, True).restore("Of 1250, 1.250.") == "Of 1250, 1.250."
     chinese = Sentence.parse("Keep {name} here.", "en", "zh", casing, None)
-    assert Draft(chinese, {"①": chinese.copies[0]}, True).restore("①不删除。") == "{name}不删除。"
+    assert (
+        SlottedSentence(chinese, {"①": chinese.copies[0]}, True).restore("①不删除。")
+        == "{name}不删除。"
+    )
 
 
 def test_capitals_and_title_case_come_back(translator):

@@ -29,18 +29,11 @@ def main() -> None:
     """
 
 
-for module in (
-    data,
-    doctor,
-    filtering,
-    training,
-    building,
-    sweeping,
-    translating,
-    serving,
-    evaluating,
-    models,
-):
-    for command in vars(module).values():
-        if isinstance(command, click.Command):
-            main.add_command(command)
+for command in [
+    *(data.download, data.sample, data.prepare, filtering.filter_corpus),
+    *(doctor.doctor, training.train, building.build, sweeping.sweep),
+    *(translating.translate, translating.score, serving.serve),
+    *(evaluating.evaluate, evaluating.compare),
+    *(models.consolidate, models.inspect, models.recipe, models.export, models.slurm_folder),
+]:
+    main.add_command(command)

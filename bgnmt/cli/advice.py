@@ -33,8 +33,8 @@ def prepare_command(
 
 def _input_options(inputs: Inputs) -> list[str]:
     """Return the options from which `gather_inputs` makes this record again."""
-    roles = [("--valid", c) for c in inputs.valid] + [("--exclude", c) for c in inputs.exclude]
-    roles[:0] = [("--train" if len(c.files) == 2 else "--corpus", c) for c in inputs.train]
+    roles = [("--train" if len(c.files) == 2 else "--corpus", c) for c in inputs.train]
+    roles += [("--valid", c) for c in inputs.valid] + [("--exclude", c) for c in inputs.exclude]
     options = []
     for flag, corpus in roles:
         paths = [str(file.path or "-") for file in corpus.files]

@@ -192,7 +192,8 @@ def text_file(path: Path | None, encodings: Sequence[str]) -> "TextFile":
     if path is None and sys.stdin is None:
         raise UserError("Standard input is closed. Give the text in a file or through a pipe.")
     chosen = _parse_encodings(encodings)
-    return TextFile(path, chosen.get(path and path.resolve(), chosen.get(None, "utf-8")))
+    default = chosen.get(None, "utf-8")
+    return TextFile(path, chosen.get(path.resolve(), default) if path else default)
 
 
 def _same_file(path: Path, other: Path | None) -> bool:

@@ -40,13 +40,16 @@ class TextCommand(Command):
     """
 
     def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
-        flexible = [flag for p in self.params if isinstance(p, PairsOption) for flag in p.opts]
-        words = [w for a in args for w in (a.split("=", 1) if a.split("=")[0] in flexible else [a])]
+        """Repeat --exclude before each of its files, and double a `PairsOption`'s single file."""
+        pair_flags = [flag for p in self.params if isinstance(p, PairsOption) for flag in p.opts]
+        words = []
+        for word in args:  # "--valid=a" becomes "--valid a"
+            words += word.split("=", 1) if word.partition("=")[0] in pair_flags else [word]
         spread: list[str] = []
         for word, following in pairwise([*words, "--"]):
             if spread[-2:-1] == ["--exclude"] and not word.startswith("-"):
                 spread.append("--exclude")
-            if spread and spread[-1] in flexible and _stands_alone(word, following):
+            if spread and spread[-1] in pair_flags and _stands_alone(word, following):
                 spread.append(word)
             spread.append(word)
         return super().parse_args(context, spread)
@@ -173,8 +176,8 @@ def gather_inputs(given: dict[str, Any]) -> "Inputs":
         for path in named:
             if path.resolve() not in [file.resolve() for file in files if file]:
                 raise UserError(f"--{option} names {path}, which is not one of the training files.")
-    tested = [given["test"]] if "test" in given else given.get("tests", ())
-    test = [gather_corpus(paths, given) for paths in tested]
+    test_files = [given["test"]] if "test" in given else given.get("tests", ())
+    test = [gather_corpus(paths, given) for paths in test_files]
     records = [corpus for corpus in exclude if holds_records(corpus.files[0])]
     if not any(corpus.columns for corpus in train + valid + test + records):
         refuse_options("without a corpus in one file", "columns")

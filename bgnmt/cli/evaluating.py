@@ -22,7 +22,8 @@ from bgnmt.cli.common import (
     text_file,
     to_option,
 )
-from bgnmt.cli.translating import corpus_options, load_translator
+from bgnmt.cli.data import columns_option
+from bgnmt.cli.translating import corpus_file_option, load_translator
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,8 @@ test_set_options = options(
         multiple=True,
         help="A reference translation. May be repeated.",
     ),
-    corpus_options,
+    corpus_file_option,
+    columns_option,
     to_option,
     click.option("--ter", is_flag=True, help="Add TER, which is slow."),
     click.option("--json", "as_json", is_flag=True, help="Print the results as JSON."),
@@ -173,11 +175,12 @@ def compare(
         return
     rows = [["System", *(cell for name in names for cell in (LABELS[name], "p"))]]
     for system in results["systems"]:
-        rows.append([system["name"]])
+        row = [system["name"]]
         for name in names:
             p_value = system[f"{name}_p_value"]
-            rows[-1].append(f"{system[name]:.2f} ± {system[f'{name}_confidence']:.2f}")
-            rows[-1].append("baseline" if p_value is None else f"{p_value:.3f}")
+            row.append(f"{system[name]:.2f} ± {system[f'{name}_confidence']:.2f}")
+            row.append("baseline" if p_value is None else f"{p_value:.3f}")
+        rows.append(row)
     print_table(rows)
     click.echo(
         f"A p below 0.05 is a difference that chance hardly explains. {results['signature']}"

@@ -50,7 +50,9 @@ def filter_corpus(
 
     inputs, paths = gather_inputs(given), list(dict.fromkeys(out))
     as_json = len(paths) == 1
-    if TextFile(paths[0]).suffix != ".jsonl" if as_json else any(map(is_corpus_file, paths)):
+    is_json_file = as_json and TextFile(paths[0]).suffix == ".jsonl"
+    are_text_files = not as_json and not any(map(is_corpus_file, paths))
+    if not is_json_file and not are_text_files:
         raise UserError("-o takes two files of plain text, or one that is named .jsonl.")
     outputs = [*paths, dropped] if dropped else paths
     if len({path.resolve() for path in outputs}) < len(outputs):
@@ -59,9 +61,8 @@ def filter_corpus(
         files = [stack.enter_context(output(path, inputs.paths())) for path in outputs]
         # The text waits beside the output if it can, since /tmp is small on clusters.
         is_device = paths[0].exists() and not paths[0].is_file()
-        scratch = stack.enter_context(
-            storage.scratch_folder(Path("filter") if is_device else out[0])
-        )
+        beside = Path("filter") if is_device else paths[0]
+        scratch = stack.enter_context(storage.scratch_folder(beside))
         translators = [load_translator([model], device, "fp32") for model in models]
         selection = filter_pairs(translators, inputs.train, scratch, keep)
         languages = inputs.train[0].language_pair(selection.settings)

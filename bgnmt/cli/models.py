@@ -37,8 +37,8 @@ def inspect(folder: str) -> None:
 def recipe(name: str, assignments: tuple[str, ...]) -> None:
     """Print a recipe as a file to edit, with each setting explained.
 
-    NAME is a TOML file, a prepared, run or model folder, or one of tiny, small, default, portable,
-    large, reference and transformer2017.
+    NAME is a TOML file, a prepared, run or model folder, or one of tiny, small, medium, default,
+    portable, large, reference and transformer2017.
     """
     from bgnmt.describe import stored_settings
     from bgnmt.recipe import (

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from bgnmt.cli import main
+from bgnmt.cli.common import BROKEN_PIPE
 
 
 def run(command: click.Command = main, name: str | None = None) -> None:
@@ -22,8 +23,8 @@ def run(command: click.Command = main, name: str | None = None) -> None:
 
     @atexit.register  # before any library's, so it runs after them all
     def leave() -> None:
-        flushed = _flush_output()
-        os._exit(status or flushed)
+        flush_status = _flush_output()
+        os._exit(status or flush_status)
 
     # Slurm and `kill` send TERM. As an exception, it lets unfinished drafts be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -56,7 +57,7 @@ def _flush_output() -> int:
         if sys.stdout and not sys.stdout.closed:
             sys.stdout.flush()
     except BrokenPipeError:
-        return 141  # as if killed by SIGPIPE, like any tool whose reader has left
+        return BROKEN_PIPE
     except OSError as error:
         click.echo(f"Error: Cannot write the output: {error.strerror}.", err=True)
         return 1

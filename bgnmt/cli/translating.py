@@ -19,7 +19,6 @@ from bgnmt.cli.common import (
     device_option,
     encoding_option,
     model_options,
-    options,
     output,
     refuse_options,
     search_options,
@@ -45,14 +44,11 @@ output_option = click.option("-o", "--output", "out", type=PATH, help="[default:
 glossary_option = click.option(
     "--glossary", type=PATH, metavar="FILE", help="A table of terms, and the translations to use."
 )
-corpus_options = options(
-    click.option(
-        "--corpus",
-        type=PATH,
-        metavar="FILE",
-        help="One file with both languages, in any format that `prepare` reads.",
-    ),
-    columns_option,
+corpus_file_option = click.option(
+    "--corpus",
+    type=PATH,
+    metavar="FILE",
+    help="One file with both languages, in any format that `prepare` reads.",
 )
 
 
@@ -204,7 +200,8 @@ def _translate_document(
 @models_argument
 @click.option("--source", type=PATH, help="Sentences, one on each line.")
 @click.option("--target", type=PATH, help="Their translations.")
-@corpus_options
+@corpus_file_option
+@columns_option
 @to_option
 @output_option
 @device_option

@@ -31,10 +31,9 @@ def find_faults(
             loses_number(source, text, languages) if find_numbers(source) else None
             for source, text, _ in rows
         ]
+        language = languages[0]
         verdicts["lost_items"] = [
-            bool(lost_items(source, text, languages[0]))
-            if copied_items(source, languages[0])
-            else None
+            bool(lost_items(source, text, language)) if copied_items(source, language) else None
             for source, text, _ in rows
         ]
     verdicts["loops"] = [

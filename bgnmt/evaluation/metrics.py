@@ -50,7 +50,7 @@ def bleu_tokenizer(language: str | None, references: Lines) -> str:
     """
     language = re.split("[-_]", (language or "").lower())[0]
     if language not in _SPECIAL_SCRIPTS:
-        text = "".join(references[:: len(references) // 200 + 1])
+        text = "".join(references[:: len(references) // 200 + 1])  # at most 200 lines
         counts = {
             code: len(re.findall(f"[{letters}]", text))
             for code, letters in _SPECIAL_SCRIPTS.items()
@@ -129,9 +129,8 @@ def nltk_bleu(hypotheses: Lines, references: Sequence[Lines]) -> float:
 
     def words(line: str) -> list[str]:
         # Our sentence splitter stands in for NLTK's Punkt, which would need a download.
-        return [
-            w for part in split_sentences(line) for w in word_tokenize(part, preserve_line=True)
-        ]
+        sentences = split_sentences(line)
+        return [word for each in sentences for word in word_tokenize(each, preserve_line=True)]
 
     check_lengths(hypotheses, references)
     by_line = [list(map(words, line)) for line in zip(*references, strict=True)]
@@ -139,12 +138,12 @@ def nltk_bleu(hypotheses: Lines, references: Sequence[Lines]) -> float:
 
 
 class Likelihood(NamedTuple):
-    """Sums over pairs. They add up, so each rank can work out a part."""
+    """Negative log-likelihoods (NLL) and counts, summed over pairs. Each rank works out a part."""
 
-    target_nats: float = 0.0
+    target_nll: float = 0.0
     target_tokens: int = 0
     characters: int = 0
-    sequence_nats: float = 0.0
+    sequence_nll: float = 0.0
     sequence_tokens: int = 0
 
     @classmethod
@@ -156,12 +155,10 @@ class Likelihood(NamedTuple):
         for score, target in zip(scores, targets, strict=True):
             if score is not None:
                 log_p, tokens, source_log_p, source_tokens = score
-                whole = (
-                    (0.0, 0)
-                    if source_log_p is None
-                    else (-log_p - source_log_p, tokens + source_tokens)
-                )
-                parts.append(cls(-log_p, tokens, len(target) + 1, *whole))
+                parts.append(cls(-log_p, tokens, characters=len(target) + 1))
+                if source_log_p is not None:
+                    nll = -log_p - source_log_p
+                    parts.append(cls(sequence_nll=nll, sequence_tokens=tokens + source_tokens))
         return cls.total(parts)
 
     @classmethod
@@ -173,12 +170,12 @@ class Likelihood(NamedTuple):
         """Return the perplexities and the bits per character, where they are defined."""
         measures = {}
         if self.target_tokens:
-            measures["perplexity"] = _perplexity(self.target_nats, self.target_tokens)
-            measures["bits_per_character"] = self.target_nats / math.log(2) / self.characters
+            measures["perplexity"] = _perplexity(self.target_nll, self.target_tokens)
+            measures["bits_per_character"] = self.target_nll / math.log(2) / self.characters
         if self.sequence_tokens:
-            measures["sequence_perplexity"] = _perplexity(self.sequence_nats, self.sequence_tokens)
+            measures["sequence_perplexity"] = _perplexity(self.sequence_nll, self.sequence_tokens)
         return measures
 
 
-def _perplexity(nats: float, tokens: int) -> float:
-    return math.exp(min(nats / tokens, 100))  # a diverged model must not overflow
+def _perplexity(nll: float, tokens: int) -> float:
+    return math.exp(min(nll / tokens, 100))  # a diverged model must not overflow

@@ -32,16 +32,16 @@ def html_report(name: str, evaluation: Evaluation) -> str:
     sources = evaluation.sources or [""] * len(evaluation.translations)
     rows = zip(sources, evaluation.translations, *evaluation.references, strict=True)
     examples = [
-        Example(chrf.sentence_score(text, wanted).score, number, source, wanted, text)
-        for number, (source, text, *wanted) in enumerate(rows, start=1)
+        Example(chrf.sentence_score(text, references).score, number, source, references, text)
+        for number, (source, text, *references) in enumerate(rows, start=1)
     ]
-    telling = [example for example in examples if _words(example) >= MIN_EXAMPLE_WORDS]
-    ranked = sorted(telling or examples, key=lambda example: example.chrf)
+    long_enough = [example for example in examples if _words(example) >= MIN_EXAMPLE_WORDS]
+    ranked = sorted(long_enough or examples, key=lambda example: example.chrf)
     count = min(EXAMPLES, (len(ranked) + 1) // 2)
-    order = f"By chrF, among those of {MIN_EXAMPLE_WORDS} words or more." if telling else "By chrF."
+    among = f", among those of {MIN_EXAMPLE_WORDS} words or more" if long_enough else ""
     sections = [
-        ("Best sentences", order, ranked[::-1][:count]),
-        ("Worst sentences", order, ranked[:count]),
+        ("Best sentences", f"By chrF{among}.", ranked[::-1][:count]),
+        ("Worst sentences", f"By chrF{among}.", ranked[:count]),
     ]
     for kind, fault in evaluation.results["faults"].items():
         if shown := [examples[number - 1] for number in fault["lines"][:EXAMPLES]]:

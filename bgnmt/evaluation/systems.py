@@ -51,7 +51,7 @@ class Evaluation:
 
     def __repr__(self) -> str:
         results, lines = self.results, []
-        for name in filter(results.__contains__, LABELS):
+        for name in [name for name in LABELS if name in results]:
             interval = results.get(f"{name}_confidence")
             score = f"{results[name]:.2f}" + ("" if interval is None else f" ± {interval:.2f}")
             lines.append(f"{LABELS[name]} {score}  {results[signature_key(name)]}")
@@ -61,9 +61,8 @@ class Evaluation:
                 lines.append(FAULTS[name].format(len(fault["lines"]), fault["of"]))
         for name, change in results.get("changes", {}).items():
             scores = f"BLEU {change['bleu']:.2f}, from {change['unchanged_bleu']:.2f}"
-            lines.append(
-                f"Source {name}: {scores}" + (", ignoring case" if name == "capitals" else "")
-            )
+            note = ", ignoring case" if name == "capitals" else ""
+            lines.append(f"Source {name}: {scores}{note}")
         return "\n".join(lines)
 
 
@@ -101,33 +100,31 @@ def evaluate(
 
     languages = model.direction(to) if model else usual_languages(to)
     systems = [] if hypotheses is None else [hypotheses]
-    sources, wanted, given = read_texts(source, references, systems, corpus, languages, columns)
+    sources, targets, given = read_texts(source, references, systems, corpus, languages, columns)
     if model:
-        translations, of_model = assess(model, sources, wanted[0], to=to, **options)
+        translations, of_model = assess(model, sources, targets[0], to=to, **options)
     else:
         translations, of_model = given[0], {}
-    tokenizer = bleu_tokenizer(languages[1], wanted[0])
+    names, tokenizer = metric_names(ter), bleu_tokenizer(languages[1], targets[0])
     results: dict[str, Any] = {
-        **corpus_scores(
-            translations, wanted, confidence, names=metric_names(ter), tokenizer=tokenizer
-        ),
+        **corpus_scores(translations, targets, confidence, names=names, tokenizer=tokenizer),
         **of_model,
         "sentences": len(translations),
     }
     if nltk:
-        results["nltk_bleu"] = nltk_bleu(translations, wanted)
+        results["nltk_bleu"] = nltk_bleu(translations, targets)
     if not model:
-        languages = _language_of(sources), to or _language_of(wanted[0]) or languages[1]
-    faults = find_faults(sources, translations, wanted[0], languages)
+        languages = _language_of(sources), to or _language_of(targets[0]) or languages[1]
+    faults = find_faults(sources, translations, targets[0], languages)
     results["faults"] = {name: fault._asdict() for name, fault in faults.items()}
     for name in changes:
         assert model is not None
         changed = translate_lines(model, list(map(CHANGES[name], sources)), to=to, **options)
         results.setdefault("changes", {})[name] = {
-            key: _bleu(lines, wanted, tokenizer, ignore_case=name == "capitals")
+            key: _bleu(lines, targets, tokenizer, ignore_case=name == "capitals")
             for key, lines in [("bleu", changed), ("unchanged_bleu", translations)]
         }
-    return Evaluation(results, sources, wanted, translations, tokenizer)
+    return Evaluation(results, sources, targets, translations, tokenizer)
 
 
 def metric_names(ter: bool) -> list[str]:

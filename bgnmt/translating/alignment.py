@@ -19,7 +19,7 @@ from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.decoding.scoring import token_log_probabilities
 from bgnmt.text.tokenizers import Tokenizer
 from bgnmt.translating.passages import POINTS, WORDLESS_MARK, Close, Open, kind_of
-from bgnmt.translating.sentence import Draft
+from bgnmt.translating.sentence import SlottedSentence
 
 # A word belongs to a stretch if it loses this much log-probability without it, less a share of
 # what it loses without the rest.
@@ -27,6 +27,7 @@ MIN_EVIDENCE = 1.5
 SHARE_OF_REST = 0.3
 
 _MARKS = re.compile(f"(?: ?[{POINTS}])+|{WORDLESS_MARK.pattern}")  # points in a row stay together
+# A unit of a translation is a word or a punctuation mark.
 _UNIT = regex.compile(r"[\p{Han}\p{Hiragana}]|[[\w\p{No}]--\p{Han}--\p{Hiragana}]+|\S", regex.V1)
 
 
@@ -40,50 +41,50 @@ class _Stretch:
     closing: str = ""
     is_point: bool = False
     inner: list["_Stretch"] = field(default_factory=list)
-    words: tuple[int, int] = (0, 0)  # the range of the translation's words that it covers
+    units: tuple[int, int] = (0, 0)  # the range of the translation's units that it covers
 
     def walk(self) -> list["_Stretch"]:
         found = [self]
-        for stretch in found:
+        for stretch in found:  # it grows on the way, since tags may nest too deeply to recurse
             found += stretch.inner
         return found
 
 
 def place_marks(
-    jobs: Sequence[tuple[Draft, str]],
+    jobs: Sequence[tuple[SlottedSentence, str]],
     ensemble: Sequence[FrozenModel],
     tokenizer: Tokenizer,
     tag: list[int],
 ) -> list[str]:
-    """Return each translation of a draft with the sentence's marks in it."""
-    roots = [_stretches(draft.sentence.marked) for draft, _ in jobs]
-    units = [[match.span() for match in _UNIT.finditer(text)] for _, text in jobs]
-    pairs: list[list[int]] = []
-    asked = []  # a stretch, the indices of its three pairs, each token's unit, and which are words
-    for (draft, text), root, spans in zip(jobs, roots, units, strict=True):
-        target, plain = tokenizer.encode(text), draft.sentence.plain
-        owners = _unit_of_each_token(tokenizer, target, draft.source(), spans)
-        is_word = np.array([text[start].isalnum() for start, _ in spans])
-        indices: dict[str, int] = {}  # of the pair that each source is in
+    """Return each translation of a sentence with the sentence's marks in it."""
+    roots = [_stretches(slotted.sentence.marked) for slotted, _ in jobs]
+    all_units = [[match.span() for match in _UNIT.finditer(text)] for _, text in jobs]
+    pairs: dict[tuple[str, str], int] = {}  # the index of each source and translation to score
+    probes = []  # a stretch, the indices of its three pairs, each token's unit, and which are words
+    for (slotted, text), root, units in zip(jobs, roots, all_units, strict=True):
+        whole, plain = slotted.source(), slotted.sentence.plain
+        token_units = _unit_of_each_token(tokenizer, tokenizer.encode(text), whole, units)
+        is_word = np.array([text[start].isalnum() for start, _ in units])
         for stretch in root.walk():
-            stretch.words = (0, len(spans))
-            if spans and (plain[: stretch.start] + plain[stretch.end :]).strip(" .!?"):
-                rest = f"{draft.source(0, stretch.start)} {draft.source(stretch.end)}"
-                sources = [draft.source(), rest, draft.source(stretch.start, stretch.end)]
-                three = [indices.setdefault(s, len(pairs) + len(indices)) for s in sources]
-                asked.append((stretch, three, owners, is_word))
-        pairs += [join_pair(tag + tokenizer.encode(source), target) for source in indices]
-    log_p = {n: target[:-1] for n, _, target in token_log_probabilities(ensemble, pairs)}
-    for stretch, three, owners, is_word in asked:
-        if all(index in log_p for index in three):
-            given_all, given_rest, given_stretch = (log_p[index] for index in three)
+            stretch.units = (0, len(units))
+            if units and (plain[: stretch.start] + plain[stretch.end :]).strip(" .!?"):
+                rest = f"{slotted.source(0, stretch.start)} {slotted.source(stretch.end)}"
+                sources = [whole, rest, slotted.source(stretch.start, stretch.end)]
+                indices = [pairs.setdefault((source, text), len(pairs)) for source in sources]
+                probes.append((stretch, indices, token_units, is_word))
+    encode = tokenizer.encode
+    sequences = [join_pair(tag + encode(source), encode(text)) for source, text in pairs]
+    log_p = {n: target[:-1] for n, _, target in token_log_probabilities(ensemble, sequences)}
+    for stretch, indices, token_units, is_word in probes:
+        if all(index in log_p for index in indices):
+            given_all, given_rest, given_stretch = (log_p[index] for index in indices)
             needs_rest = np.maximum(given_all - given_stretch, 0)
             evidence = given_all - given_rest - SHARE_OF_REST * needs_rest
-            gains = np.bincount(owners, evidence, len(is_word)) - MIN_EVIDENCE
-            stretch.words = _best_range(gains, is_word)
+            gains = np.bincount(token_units, evidence, len(is_word)) - MIN_EVIDENCE
+            stretch.units = _best_range(gains, is_word)
     return [
-        _write(root, draft.sentence.plain, text, spans)
-        for (draft, text), root, spans in zip(jobs, roots, units, strict=True)
+        _write(root, slotted.sentence.plain, text, units)
+        for (slotted, text), root, units in zip(jobs, roots, all_units, strict=True)
     ]
 
 
@@ -91,10 +92,10 @@ def _stretches(marked: str) -> _Stretch:
     """Return the tree of a sentence's marks. A pair may begin or end in another sentence."""
     plain = WORDLESS_MARK.sub("", marked)
     unclosed = [_Stretch(0, len(plain))]
-    hidden = 0  # the marks so far
+    marks_before = 0
     for match in _MARKS.finditer(marked):
-        offset, kind = match.start() - hidden, kind_of(match[0][-1])
-        hidden += len(match[0].replace(" ", ""))
+        offset, kind = match.start() - marks_before, kind_of(match[0][-1])
+        marks_before += len(match[0].replace(" ", ""))
         if kind is Open:
             unclosed[-1].inner.append(_Stretch(offset, len(plain), opening=match[0]))
             unclosed.append(unclosed[-1].inner[-1])
@@ -112,14 +113,15 @@ def _stretches(marked: str) -> _Stretch:
 def _unit_of_each_token(
     tokenizer: Tokenizer, tokens: list[int], source: str, units: list[tuple[int, int]]
 ) -> list[int]:
-    """Return the index of the word or punctuation mark in which each token ends."""
+    """Return the index of the unit in which each token ends."""
     ends = [end for _, end in units]
-    owners = []
+    indices = []
     for count, token in enumerate(tokens, start=1):
-        is_space = tokenizer.pieces[token] == "▁"  # which belongs to the next word
-        length = len(tokenizer.decode(tokens[:count], source)) + is_space
-        owners.append(min(bisect_left(ends, length), len(units) - 1))
-    return owners
+        length = len(tokenizer.decode(tokens[:count], source))
+        if tokenizer.pieces[token] == "▁":  # a lone space belongs to the next word
+            length += 1
+        indices.append(min(bisect_left(ends, length), len(units) - 1))
+    return indices
 
 
 def _best_range(gains: np.ndarray, is_word: np.ndarray) -> tuple[int, int]:
@@ -135,13 +137,13 @@ def _best_range(gains: np.ndarray, is_word: np.ndarray) -> tuple[int, int]:
 
 def _write(root: _Stretch, source: str, text: str, units: list[tuple[int, int]]) -> str:
     """Insert the marks, so that inner stretches stay within outer ones and none overlap."""
-    insertions: list[tuple[int, str]] = []
 
     def is_punctuation(unit: int) -> bool:
         return text[units[unit][0]] in ".,;:!?"
 
     def span_of(stretch: _Stretch) -> tuple[int, int]:
-        (first, last), words = stretch.words, source[stretch.start : stretch.end].strip()
+        first, last = stretch.units
+        words = source[stretch.start : stretch.end].strip()
         if not units:
             return 0, 0
         if not words:  # an empty pair stays about where it was
@@ -150,9 +152,10 @@ def _write(root: _Stretch, source: str, text: str, units: list[tuple[int, int]])
         while last - first > 1 and is_punctuation(first):
             first += 1
         if words[-1] in ".,;:!?":
-            last += last < len(units) and is_punctuation(last)
-        else:
-            last -= last - first > 1 and is_punctuation(last - 1)
+            if last < len(units) and is_punctuation(last):
+                last += 1
+        elif last - first > 1 and is_punctuation(last - 1):
+            last -= 1
         start, end = units[first][0], units[last - 1][1]
         if stretch.is_point:
             return end, end
@@ -164,21 +167,17 @@ def _write(root: _Stretch, source: str, text: str, units: list[tuple[int, int]])
 
     # Each entry is a stretch with the end of the room that it has, or a mark that closes one.
     waiting: list[tuple[_Stretch | str, int]] = [(root, len(text))]
-    position = 0
+    written, position = [], 0
     while waiting:
         stretch, limit = waiting.pop()
         if isinstance(stretch, str):
-            position = max(position, limit)
-            insertions.append((position, stretch))
-            continue
-        start, end = span_of(stretch)
-        position = max(position, min(start, limit))
-        insertions.append((position, stretch.opening))
-        end = max(position, min(end, limit))
-        waiting.append((stretch.closing, end))
-        waiting += [(inner, end) for inner in sorted(stretch.inner, key=order)[::-1]]
-    pieces, position = [], 0
-    for offset, mark in insertions:
-        pieces += [text[position:offset], mark]
+            mark, offset = stretch, max(position, limit)
+        else:
+            start, end = span_of(stretch)
+            mark, offset = stretch.opening, max(position, min(start, limit))
+            end = max(offset, min(end, limit))
+            waiting.append((stretch.closing, end))
+            waiting += [(inner, end) for inner in sorted(stretch.inner, key=order)[::-1]]
+        written += [text[position:offset], mark]
         position = offset
-    return "".join(pieces) + text[position:]
+    return "".join(written) + text[position:]

@@ -17,7 +17,7 @@ from bgnmt.text.tokenizers import BOS, Tokenizer
 from bgnmt.translating import doubts
 from bgnmt.translating.alignment import place_marks
 from bgnmt.translating.copies import Slots, has_new_number, missing_copies
-from bgnmt.translating.sentence import Draft, Sentence
+from bgnmt.translating.sentence import Sentence, SlottedSentence
 from bgnmt.translating.translation import Translation
 
 # The model knows a name if spelling it costs no more log-probability than this, beside a slot.
@@ -32,7 +32,7 @@ def run_directly(
 
 
 class _Candidate(NamedTuple):
-    draft: Draft
+    slotted: SlottedSentence
     written: str  # the model's text, with slots
     translation: Translation
     missing_names: int
@@ -63,28 +63,28 @@ class Attempts:
 
     def translate(self, sentences: dict[int, Sentence]) -> dict[int, list[Translation]]:
         """Return the best translations of each sentence that fits the context and the slots."""
-        rules = dict.fromkeys(sentences, _Strictness())
-        found = self._attempt(sentences, rules)
+        strictness = dict.fromkeys(sentences, _Strictness())
+        found = self._attempt(sentences, strictness)
         latest = dict(found)
         while latest and not self.raw:
-            stricter = {n: rules[n].after(best) for n, (best, *_) in latest.items()}
-            rules = {n: new for n, new in stricter.items() if new != rules[n]}
-            latest = self._attempt(sentences, rules)
-            for n in rules:
+            stricter = {n: strictness[n].after(best) for n, (best, *_) in latest.items()}
+            strictness = {n: new for n, new in stricter.items() if new != strictness[n]}
+            latest = self._attempt(sentences, strictness)
+            for n in strictness:
                 if n not in latest:  # it does not fit after all
                     del found[n]
                 elif _is_better(latest[n][0], found[n][0]):
                     found[n] = latest[n]
 
-        with_marks = [c for each in found.values() for c in each if c.draft.sentence.has_marks]
-        jobs = [(candidate.draft, candidate.written) for candidate in with_marks]
+        with_marks = [c for each in found.values() for c in each if c.slotted.sentence.has_marks]
+        jobs = [(candidate.slotted, candidate.written) for candidate in with_marks]
         tag = self.tokenizer.tag(self.target)
         marked = iter(self.run(place_marks, jobs, self.ensemble, self.tokenizer, tag))
 
         def finish(candidate: _Candidate) -> Translation:
-            draft, _, result, _ = candidate
-            if draft.sentence.has_marks:
-                result = result._replace(text=draft.restore(next(marked)))
+            slotted, result = candidate.slotted, candidate.translation
+            if slotted.sentence.has_marks:
+                result = result._replace(text=slotted.restore(next(marked)))
             is_unlikely = result.log_probability < doubts.MIN_LOG_PROBABILITY * result.tokens
             if is_unlikely and not self.settings.temperature:
                 result = result._replace(doubts=(*result.doubts, doubts.UNLIKELY))
@@ -93,68 +93,69 @@ class Attempts:
         return {n: list(map(finish, candidates)) for n, candidates in found.items()}
 
     def _attempt(
-        self, sentences: dict[int, Sentence], rules: dict[int, _Strictness]
+        self, sentences: dict[int, Sentence], strictness: dict[int, _Strictness]
     ) -> dict[int, list[_Candidate]]:
         context = min(frozen.model.context for frozen in self.ensemble)
         opening = [BOS, *self.tokenizer.tag(self.target)]
-        drafts, sources = {}, []
-        for n, (all_slots, no_repeats) in rules.items():
+        sent, sources = {}, []
+        for n, (all_slots, no_repeats) in strictness.items():
             sentence = sentences[n]
             copies = self.slots.choose(sentence.copies, all_slots)
             if len(copies) > len(self.slots.symbols):
                 continue
             slots = dict(zip(self.slots.symbols, copies, strict=False))
-            draft = Draft(sentence, slots, endings=self.slots.trained)
-            tokens = opening + self.tokenizer.encode(draft.source())
+            slotted = SlottedSentence(sentence, slots, endings=self.slots.trained)
+            tokens = opening + self.tokenizer.encode(slotted.source())
             if 2 * len(tokens) <= context or len(sentence.plain) == 1:
-                drafts[n] = draft
+                sent[n] = slotted
                 sources.append(Source(tokens, self.slots.rule(copies, no_repeats)))
 
         found = {}
         results = self.run(search_in_batches, sources, self.ensemble, self.settings)
-        for (n, draft), source, hypotheses in zip(drafts.items(), sources, results, strict=True):
+        for (n, slotted), source, hypotheses in zip(sent.items(), sources, results, strict=True):
             out_of_room = len(source.tokens) + hypotheses[0].length + 1 >= context
-            if hypotheses[0].complete or not out_of_room or len(draft.sentence.plain) == 1:
-                found[n] = self._best_candidates(draft, hypotheses)
+            if hypotheses[0].complete or not out_of_room or len(slotted.sentence.plain) == 1:
+                found[n] = self._choose(slotted, hypotheses)
         return found
 
-    def _best_candidates(self, draft: Draft, hypotheses: list[Hypothesis]) -> list[_Candidate]:
+    def _choose(self, slotted: SlottedSentence, hypotheses: list[Hypothesis]) -> list[_Candidate]:
         """Return the best distinct texts, from the first without a fault if there is one."""
         sound: dict[str, _Candidate] = {}
         faulty: dict[str, _Candidate] = {}
         for hypothesis in hypotheses:
-            candidate = self._candidate(draft, hypothesis)
+            candidate = self._candidate(slotted, hypothesis)
             kept = faulty if candidate.translation.doubts and not sound else sound
             kept.setdefault(candidate.translation.text, candidate)
             if len(sound) == self.settings.n:
                 break
         return list((sound or faulty).values())[: self.settings.n]
 
-    def _candidate(self, draft: Draft, hypothesis: Hypothesis) -> _Candidate:
+    def _candidate(self, slotted: SlottedSentence, hypothesis: Hypothesis) -> _Candidate:
         tokens, log_p, length, complete = hypothesis
-        source = draft.source()
-        written = draft.with_each_slot_once(self.tokenizer.decode(tokens, source, self.target))
-        written = written if self.raw else draft.tidy(written)
-        text = draft.restore(written)
+        source = slotted.source()
+        written = slotted.with_each_slot_once(self.tokenizer.decode(tokens, source, self.target))
+        written = written if self.raw else slotted.tidy(written)
+        text = slotted.restore(written)
 
-        faults, missing_names = [] if complete else [doubts.UNFINISHED], 0
+        faults = [] if complete else [doubts.UNFINISHED]
+        missing_names = 0
         if not self.raw:
-            for copy in missing_copies(draft.sentence.copies, text, Casing(self.tokenizer)):
-                if copy in draft.slots.values():
+            for copy in missing_copies(slotted.sentence.copies, text, Casing(self.tokenizer)):
+                if copy in slotted.slots.values():
                     continue
                 if copy.kind == "name":
                     missing_names += 1
                 else:
                     faults.append(doubts.missing(copy.kind, copy.text))
-            if has_new_number(draft.sentence.copies, text):
+            if has_new_number(slotted.sentence.copies, text):
                 faults.append(doubts.NEW_NUMBER)
             if has_loop(source, written):
                 faults.append(doubts.LOOP)
             if doubts.is_short(source, written):
                 faults.append(doubts.SHORT)
-        rating = score(log_p, length, self.settings.length_penalty)
-        translation = Translation(text, rating, log_p, length, complete, tuple(faults))
-        return _Candidate(draft, written, translation, missing_names)
+        total_score = score(log_p, length, self.settings.length_penalty)
+        translation = Translation(text, total_score, log_p, length, complete, tuple(faults))
+        return _Candidate(slotted, written, translation, missing_names)
 
 
 def _is_better(second: _Candidate, first: _Candidate) -> bool:
@@ -167,4 +168,4 @@ def _is_better(second: _Candidate, first: _Candidate) -> bool:
 
 
 def _capitalised_words(text: str) -> int:
-    return sum(word[0].isupper() for word in WORD.findall(text))
+    return len([word for word in WORD.findall(text) if word[0].isupper()])

@@ -55,14 +55,12 @@ def find_items(sentence: str, source: str, target: str, casing: Casing) -> list[
     items = []
     for match in item_pattern(source).finditer(sentence):
         start, end = match.span()
-        if match["number"] and _NO_FRACTION.match(sentence, start):
+        if not match["number"]:
+            items.append(Copy(start, end, match[0], "foreign" if match["foreign"] else "literal"))
+        elif _NO_FRACTION.match(sentence, start):
             items.append(Copy(start, end, match[0], "number"))
-        elif match["number"]:
-            items.append(Copy(start, end, respell_number(match[0], source, target), "number"))
-        elif match["foreign"]:
-            items.append(Copy(start, end, match[0], "foreign"))
         else:
-            items.append(Copy(start, end, match[0], "literal"))
+            items.append(Copy(start, end, respell_number(match[0], source, target), "number"))
     for symbol in _SYMBOL.finditer(hide(sentence, items)):
         if casing.token_count(symbol[0]) > 2:  # a space and one token, unless it is spelt in bytes
             items.append(Copy(symbol.start(), symbol.end(), symbol[0], "literal"))
@@ -77,11 +75,11 @@ def find_items(sentence: str, source: str, target: str, casing: Casing) -> list[
 
 def hide(text: str, copies: Sequence[Copy]) -> str:
     """Return the text with each character of the copies covered."""
-    pieces, position = [], 0
+    chunks, position = [], 0
     for copy in sorted(copies):
-        pieces += [text[position : copy.start], HIDDEN * (copy.end - copy.start)]
+        chunks += [text[position : copy.start], HIDDEN * (copy.end - copy.start)]
         position = copy.end
-    return "".join(pieces) + text[position:]
+    return "".join(chunks) + text[position:]
 
 
 def with_numbers_respelled(text: str, copies: Sequence[Copy]) -> str:
@@ -100,9 +98,9 @@ def with_numbers_respelled(text: str, copies: Sequence[Copy]) -> str:
 
 def find_names(sentence: str, source: str, target: str, casing: Casing) -> Iterator[Copy]:
     """Yield the capitalised words that are rare in the training text, as the target spells them."""
-    scripts = script_of_language(source), script_of_language(target)
-    romanizes = base_code(source) == "bg" and scripts[1] == "Latin"
-    if base_code(source) in _CAPITALISE_NOUNS or not (romanizes or scripts[0] == scripts[1]):
+    same_script = script_of_language(source) == script_of_language(target)
+    romanizes = base_code(source) == "bg" and script_of_language(target) == "Latin"
+    if base_code(source) in _CAPITALISE_NOUNS or not (romanizes or same_script):
         return
     words = list(WORD.finditer(sentence))
     for number, match in enumerate(words):
@@ -163,9 +161,12 @@ class Slots:
         self.trained = trained and has_slots(tokenizer)
         has_pieces = not isinstance(tokenizer, WordTokenizer)
         self.are_digits = has_pieces and not self.trained
-        names = [f"X{slot}" for slot in SLOTS]
-        self.symbols = list(SLOTS if self.trained else "78659432" if has_pieces else names)
-        self._tokens = {s: tokenizer.encode(s)[-1] for s in [*self.symbols, *digits] if has_pieces}
+        if has_pieces:
+            self.symbols = list(SLOTS if self.trained else "78659432")
+            self._tokens = {s: tokenizer.encode(s)[-1] for s in [*self.symbols, *digits]}
+        else:
+            self.symbols = list(SLOTS) if self.trained else [f"X{slot}" for slot in SLOTS]
+            self._tokens = {}
         self._tags = tuple(tokenizer.tags.values())
 
     def choose(self, copies: Sequence[Copy], everything: bool) -> list[Copy]:

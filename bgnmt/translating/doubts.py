@@ -15,8 +15,8 @@ SHORT = "the translation is much shorter than its source"
 UNLIKELY = "the model finds its own translation very unlikely"
 
 # How bad each is, when attempts are compared. To lose a number or a term is worse than them all.
-WEIGHTS = {UNLIKELY: 0, COPIED: 0, LOOP: 1, NEW_NUMBER: 1, UNFINISHED: 1, SHORT: 2}
-MISSING_WEIGHT = 5
+SEVERITIES = {UNLIKELY: 0, COPIED: 0, LOOP: 1, NEW_NUMBER: 1, UNFINISHED: 1, SHORT: 2}
+MISSING_SEVERITY = 5
 
 MIN_LOG_PROBABILITY = -1.3  # for each token, on average
 SHORT_SHARE = 0.55  # of the source's length
@@ -28,15 +28,14 @@ _LETTERS = regex.compile(r"\w+")
 
 def log_doubts(doubts: Iterable[tuple[int, str]]) -> None:
     """Given line numbers in order, each with a reason, log each reason once with all its lines."""
-    runs: dict[str, list[range]] = {}
+    by_reason: dict[str, list[list[int]]] = {}  # the lines, in groups of consecutive ones
     for line, reason in doubts:
-        lines = runs.setdefault(reason, [])
-        first = lines.pop().start if lines and lines[-1].stop == line else line
-        lines.append(range(first, line + 1))
-    for reason, lines in runs.items():
-        numbers = [
-            f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in lines
-        ]
+        groups = by_reason.setdefault(reason, [])
+        if not groups or groups[-1][-1] != line - 1:
+            groups.append([])
+        groups[-1].append(line)
+    for reason, groups in by_reason.items():
+        numbers = [f"{g[0]}-{g[-1]}" if len(g) > 2 else ", ".join(map(str, g)) for g in groups]
         log.warning(f"Line {', '.join(numbers)}: {reason}.")
 
 
@@ -48,7 +47,7 @@ def missing(kind: str, text: str) -> str:
 
 def weight(reasons: Iterable[str]) -> int:
     """Return how bad a translation with these doubts is."""
-    return sum(WEIGHTS.get(reason, MISSING_WEIGHT) for reason in reasons)
+    return sum(SEVERITIES.get(reason, MISSING_SEVERITY) for reason in reasons)
 
 
 def length(text: str) -> int:

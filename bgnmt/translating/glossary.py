@@ -65,7 +65,8 @@ class Glossary:
                     f'The glossary translates "{term}" both as "{seen[term]}" and as '
                     f'"{translation}". Keep one of them.'
                 )
-            for stem in self._inflection(words[0].lower())[0] | {words[0].lower()}:
+            stems, _ = self._inflection(words[0].lower())
+            for stem in stems | {words[0].lower()}:
                 self._by_stem.setdefault(stem, []).append(_Entry(words, translation))
 
     @classmethod
@@ -89,17 +90,12 @@ class Glossary:
         matches = list(_WORD.finditer(text))
         words, first = [match[0] for match in matches], 0
         while first < len(words):
-            word = words[first].lower()
-            stems = (
-                word[: len(word) - size] for size in range(min(len(word), _LONGEST_ENDING + 1))
-            )
-            candidates = [
-                (entry, found)
-                for stem in stems
-                for entry in self._by_stem.get(stem, ())
-                if len(found := words[first : first + len(entry.words)]) == len(entry.words)
-                and self._is_form_of_term(found, entry.words)
-            ]
+            word, candidates = words[first].lower(), []
+            for ending_length in range(min(len(word), _LONGEST_ENDING + 1)):
+                for entry in self._by_stem.get(word[: len(word) - ending_length], ()):
+                    found = words[first : first + len(entry.words)]
+                    if len(found) == len(entry.words) and self._is_form_of_term(found, entry.words):
+                        candidates.append((entry, found))
             if not candidates:
                 first += 1
                 continue
@@ -148,8 +144,10 @@ class Glossary:
     def _ending(self, found: list[str], term: list[str]) -> str:
         pairs = zip(found, term, strict=True)
         changed = [word.lower() for word, base in pairs if word.lower() != base.lower()]
-        if not changed or self.language != "bg":
-            return "s" if changed else ""
+        if not changed:
+            return ""
+        if self.language != "bg":
+            return "s"
         is_definite = _BULGARIAN_ARTICLE.search(changed[0]) or changed[0].endswith("ия")
         if _BULGARIAN_PLURAL.search(changed[0]) and not _BULGARIAN_PLURAL.search(term[0]):
             return "ите" if is_definite else "и"
@@ -165,7 +163,7 @@ def _read_terms(file: TextFile, languages: tuple[str, str]) -> list[tuple[str, s
                 f"{file} has one column. Put a tab between a term and its translation, or name a "
                 "file with commas or semicolons .csv."
             )
-        padded = ((number, cells if cells[1:] else [*cells, ""]) for number, cells in rows)
+        padded = ((line, cells if len(cells) > 1 else [*cells, ""]) for line, cells in rows)
         pairs = list(table_pairs(str(file), padded, languages, None))
     else:
         pairs = list(read_pairs([file], languages))

@@ -40,7 +40,7 @@ _TABS = re.compile(r"(\t[ \t]*)")
 _LIST_LETTERS = {"Cyrillic": "абвгдежзийклмнопрстуфхцчшщ", "Latin": ascii_lowercase}
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     """A stretch of a passage, with marks for its markup."""
 
     text: str
@@ -52,26 +52,27 @@ class Layout:
 
     def __init__(self, source: str, target: str, find_ends: Callable[[str], list[int]]) -> None:
         self.find_ends = find_ends
-        scripts = [script_of_language(language) or "" for language in (source, target)]
-        self.space = "" if scripts[1] in ("Han", "Japanese") else " "
-        self.quotes = {"„": "“", "“": "”"} if scripts[0] != scripts[1] == "Latin" else {}
-        old, new = (_LIST_LETTERS.get(script) for script in scripts)
+        source_script, target_script = (script_of_language(code) or "" for code in (source, target))
+        self.space = "" if target_script in ("Han", "Japanese") else " "
+        into_latin = target_script == "Latin" and source_script != "Latin"
+        self.opening_quote, self.closing_quote = ("“", "”") if into_latin else ("„", "“")
+        old, new = _LIST_LETTERS.get(source_script), _LIST_LETTERS.get(target_script)
         self.letters = str.maketrans(old + old.upper(), new + new.upper()) if old and new else {}
 
-    def of_line(self, line: str, table: MarkTable) -> list[Piece]:
+    def of_line(self, line: str, table: MarkTable) -> list[Segment]:
         """Lay out a line of plain text. Its indentation, tabs and tags stay."""
         if not normalize(line):
             return []
         indentation = line[: len(line) - len(line.lstrip(" \t\xa0\u3000"))]
-        pieces = [Piece(indentation, False)]
+        segments = [Segment(indentation, False)]
         for cell in _TABS.split(line[len(indentation) :]):
             if cell.startswith("\t"):
-                pieces.append(Piece(cell, False))
+                segments.append(Segment(cell, False))
             else:
-                pieces += self.of_passage(split_markup(normalize(cell), _CODE_OR_TAG), table)
-        return pieces
+                segments += self.of_passage(split_markup(normalize(cell), _CODE_OR_TAG), table)
+        return segments
 
-    def of_passage(self, parts: Sequence[Part], table: MarkTable) -> list[Piece]:
+    def of_passage(self, parts: Sequence[Part], table: MarkTable) -> list[Segment]:
         """Lay out a passage, and enter its markup in the table."""
         text = normalize("".join(_with_marks(part, table) for part in parts))
         markers = _MARKERS.match(without_marks(text))
@@ -79,22 +80,22 @@ class Layout:
         opening = re.sub(r"\w\)", lambda letter: letter[0].translate(self.letters), opening)
         closing = ""
         if quoted := _QUOTED.fullmatch(text):
-            opening += self.quotes.get("„", "„") if quoted[1] == "„" else quoted[1]
-            text, closing = quoted[2].strip(), quoted[3].replace("“", self.quotes.get("“", "“"))
+            opening += self.opening_quote if quoted[1] == "„" else quoted[1]
+            text, closing = quoted[2].strip(), quoted[3].replace("“", self.closing_quote)
         sentences = self.join(cut(text, self.find_ends(without_marks(text))))
-        return [Piece(opening, False), *sentences, Piece(closing, False)]
+        return [Segment(opening, False), *sentences, Segment(closing, False)]
 
-    def join(self, sentences: Sequence[str]) -> Iterator[Piece]:
+    def join(self, sentences: Sequence[str]) -> Iterator[Segment]:
         """Yield sentences without the spaces and points at their edges, and what goes between."""
         gap = ""
         for number, text in enumerate(sentences):
             start, end = _edge_length(text), len(text) - _edge_length(text[::-1])
             gap += text[:start]
             if start < end:
-                yield Piece(self.space if number and not gap.strip() else gap, False)
-                yield Piece(text[start:end], True)
+                yield Segment(self.space if number > 0 and not gap.strip() else gap, False)
+                yield Segment(text[start:end], True)
                 gap = text[end:]
-        yield Piece(gap, False)
+        yield Segment(gap, False)
 
 
 def _edge_length(text: str) -> int:

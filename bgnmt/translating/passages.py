@@ -102,8 +102,8 @@ def merge_text(parts: Iterable[Part]) -> list[Part]:
     """Join neighbouring strings, and drop empty ones."""
     merged: list[Part] = []
     for is_text, group in groupby(filter(None, parts), lambda part: isinstance(part, str)):
-        run = list(group)
-        merged += ["".join(map(str, run))] if is_text else run
+        neighbours = list(group)
+        merged += ["".join(map(str, neighbours))] if is_text else neighbours
     return merged
 
 
@@ -140,7 +140,7 @@ class MarkTable:
 
     def passage(self, text: str) -> list[Part]:
         """Turn text with marks back into a passage."""
-        return merge_text(self.parts.get(piece, piece) for piece in ANY_MARK.split(text))
+        return merge_text(self.parts.get(chunk, chunk) for chunk in ANY_MARK.split(text))
 
 
 def without_marks(text: str) -> str:

@@ -16,14 +16,16 @@ from bgnmt.translating import doubts
 from bgnmt.translating.attempts import Attempts
 from bgnmt.translating.copies import hide, with_numbers_respelled
 from bgnmt.translating.glossary import Glossary
-from bgnmt.translating.layout import Layout, Piece
+from bgnmt.translating.layout import Layout, Segment
 from bgnmt.translating.passages import cut
 from bgnmt.translating.sentence import Sentence
 from bgnmt.translating.translation import Translation, join_best
 
 SUSPICIOUS_SHARE = 0.9  # of the length of a source in which a sentence end may have been missed
-LONGER_BY = 1.1  # pieces must be, to show that the whole had dropped something
+LONGER_BY = 1.1  # pieces that are this much longer show that the whole had dropped something
 MIN_PIECE_WORDS = 4
+
+_TOY_TEXT = regex.compile(r"\p{L}|\d \d")  # what a model of no real language is asked to translate
 
 
 @dataclass
@@ -37,22 +39,19 @@ class Pipeline:
     glossary: Glossary | None
 
     def translate(
-        self, passages: Sequence[Sequence[Piece]], may_retry: bool = True
+        self, passages: Sequence[Sequence[Segment]], may_retry: bool = True
     ) -> list[list[Translation]]:
         """Return the best translations of each passage, with marks for its markup."""
-        texts = dict.fromkeys(p.text for pieces in passages for p in pieces if p.is_sentence)
+        texts = dict.fromkeys(s.text for segments in passages for s in segments if s.is_sentence)
         done = self._translate_sentences(list(map(self._parse, texts)), may_retry) if texts else []
-        found, settings = dict(zip(texts, done, strict=True)), self.attempts.settings
-        return [
-            join_best(
-                (found[p.text] if p.is_sentence else [Translation(p.text)] for p in pieces),
-                settings.n,
-                settings.length_penalty,
-            )
-            for pieces in passages
-        ]
+        found = dict(zip(texts, done, strict=True))
+        settings, results = self.attempts.settings, []
+        for segments in passages:
+            options = (found[s.text] if s.is_sentence else [Translation(s.text)] for s in segments)
+            results.append(join_best(options, settings.n, settings.length_penalty))
+        return results
 
-    def sample(self, passages: Sequence[Sequence[Piece]]) -> list[list[Translation]]:
+    def sample(self, passages: Sequence[Sequence[Segment]]) -> list[list[Translation]]:
         """Return several samples of each passage, each drawn with a seed of its own."""
         settings, samples = self.attempts.settings, []
         for draw in range(settings.n):
@@ -66,20 +65,21 @@ class Pipeline:
         target = self.attempts.target
         if self.attempts.raw or not (self.alphabet or any(map(str.isalpha, text))):
             return Sentence.raw(text, target)
-        source, casing = self.source if self.alphabet else "", Casing(self.attempts.tokenizer)
-        return Sentence.parse(text, source, target, casing, self.glossary)
+        source = self.source if self.alphabet else ""
+        return Sentence.parse(text, source, target, Casing(self.attempts.tokenizer), self.glossary)
 
     def _translate_sentences(
         self, sentences: list[Sentence], may_retry: bool
     ) -> list[list[Translation]]:
-        copied = {n: [t] for n, each in enumerate(sentences) if (t := self._without_model(each))}
+        copied = {n: [t] for n, t in enumerate(map(self._without_model, sentences)) if t}
         rest = {n: sentence for n, sentence in enumerate(sentences) if n not in copied}
         whole = self.attempts.translate(rest)
 
         too_long = {n: [_halving_point(rest[n])] for n in rest if n not in whole}
         results = copied | whole | self._in_pieces(rest, too_long, may_retry)
         if may_retry and not self.attempts.raw:
-            faulty = {n: cuts for n in whole if (cuts := _cuts_to_try(rest[n], whole[n][0]))}
+            cuts = {n: _cuts_to_try(rest[n], whole[n][0]) for n in whole}
+            faulty = {n: offsets for n, offsets in cuts.items() if offsets}
             for n, in_pieces in self._in_pieces(rest, faulty, may_retry=False).items():
                 if _pieces_are_better(in_pieces[0], whole[n][0]):
                     results[n] = in_pieces
@@ -94,7 +94,7 @@ class Pipeline:
     def _without_model(self, sentence: Sentence) -> Translation | None:
         """Translate a rule, a page number, an address, a lone term, or text in another alphabet."""
         rest = hide(sentence.plain, [copy for copy in sentence.copies if copy.kind != "name"])
-        if self.alphabet.search(rest) if self.alphabet else regex.search(r"\p{L}|\d \d", rest):
+        if (self.alphabet or _TOY_TEXT).search(rest):
             return None
         terms = [copy for copy in sentence.copies if copy.kind == "term"]
         if not any(map(str.isalpha, sentence.plain)):
@@ -114,7 +114,7 @@ def _halving_point(sentence: Sentence) -> int:
     middle = halving_point(hide(sentence.plain, sentence.copies))
     for copy in sentence.copies:
         if copy.start < middle < copy.end and copy.end - copy.start < len(sentence.plain):
-            return copy.start or copy.end
+            return copy.start if copy.start > 0 else copy.end
     return middle
 
 

@@ -65,11 +65,12 @@ class Sentence:
         style = casing.style(hide(plain, copies))
         if glossary:
             literals = [copy for copy in copies if copy.kind == "literal"]
-            terms = [Copy(*t[:3], "term", t.ending) for t in glossary.find(hide(plain, literals))]
+            found = glossary.find(hide(plain, literals))
+            terms = [Copy(t.start, t.end, t.translation, "term", t.ending) for t in found]
             copies = terms + find_items(hide(plain, terms), source, target, casing)
         words = casing.restore(hide(plain, copies), style)
         copies += find_names(words, source, target, casing)
-        cased = re.sub(f"{HIDDEN}+", lambda run: plain[run.start() : run.end()], words)
+        cased = re.sub(f"{HIDDEN}+", lambda gap: plain[gap.start() : gap.end()], words)
         if _is_careless(plain) and plain[-1].isalnum() and casing.has_capitals:
             cased += "."
         return cls(given, marked, plain, cased, style, sorted(copies), target)
@@ -80,7 +81,7 @@ def _is_careless(text: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Draft:
+class SlottedSentence:
     """A sentence in which some copies have become slots."""
 
     sentence: Sentence
@@ -90,13 +91,13 @@ class Draft:
     def source(self, start: int = 0, end: int | None = None) -> str:
         """Return what the model reads for the sentence, or for a stretch of it."""
         text = self.sentence.cased[:end]
-        pieces, position = [], start
+        chunks, position = [], start
         for symbol, copy in self.slots.items():
             if start <= copy.start < len(text):
-                pieces += [text[position : copy.start], symbol, copy.ending if self.endings else ""]
+                chunks += [text[position : copy.start], symbol, copy.ending if self.endings else ""]
             if copy.start < len(text):
                 position = max(position, copy.end)
-        return "".join(pieces) + text[position:]
+        return "".join(chunks) + text[position:]
 
     def with_each_slot_once(self, written: str) -> str:
         """Move a slot for which search found no place before the full stop, where it ends up.
@@ -160,9 +161,7 @@ class Draft:
         text = copy.as_written(style, opens=not re.search(r"\w", before))
         if article and is_english and copy.kind in ("term", "name"):
             article = apply_style(article[0] + english_article(text)[1:], style)
-        if (
-            _CASED_LETTER.match(before[-1:])
-            and not self.sentence.plain[: copy.start][-1:].isalnum()
-        ):
+        began_a_word = not self.sentence.plain[: copy.start][-1:].isalnum()
+        if began_a_word and _CASED_LETTER.match(before[-1:]):
             text = " " + text  # search can force a slot in without its space
         return f"{article} {text}{ending}" if article else text + ending

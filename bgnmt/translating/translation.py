@@ -19,12 +19,12 @@ class Translation(NamedTuple):
 
 
 def join_best(
-    pieces: Iterable[list[Translation]], n: int, length_penalty: float
+    segments: Iterable[list[Translation]], n: int, length_penalty: float
 ) -> list[Translation]:
-    """Return the `n` best ways to choose one translation of each piece."""
+    """Return the `n` best ways to choose one translation of each segment."""
     # A choice is its totals and a linked list of what was chosen, so that no text is copied twice.
     choices: list[tuple[float, int, tuple]] = [(0.0, 0, ())]
-    for options in pieces:
+    for options in segments:
         choices = [
             (log_p + option.log_probability, tokens + option.tokens, (option, chosen))
             for log_p, tokens, chosen in choices
@@ -39,8 +39,9 @@ def join_best(
             part, chosen = chosen
             parts.append(part)
         parts.reverse()
-        text, complete = "".join(part.text for part in parts), all(p.complete for p in parts)
+        text = "".join(part.text for part in parts)
+        complete = all(part.complete for part in parts)
         doubts = tuple(dict.fromkeys(reason for part in parts for reason in part.doubts))
-        rating = score(log_p, tokens, length_penalty)
-        results.append(Translation(text, rating, log_p, tokens, complete, doubts))
+        total_score = score(log_p, tokens, length_penalty)
+        results.append(Translation(text, total_score, log_p, tokens, complete, doubts))
     return results

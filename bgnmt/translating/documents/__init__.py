@@ -80,27 +80,27 @@ def translate_document(
     if columns and format != "table":
         raise UserError("Only a table has columns.")
     _check_size(len(text))
-    mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
+    bom = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
     newline = "\r" if "\r" in text and "\n" not in text else "\n"  # readers know only LF and CRLF
-    text = text.removeprefix(mark).replace(newline, "\n")
+    text = text.removeprefix(bom).replace(newline, "\n")
     columns = [columns] if isinstance(columns, str) else columns
     languages = translator.direction(options.get("to"))
     doubts: list[tuple[int, str]] = []
     has_prose = False
     for read in FORMATS[format]:
         spans = read(Document(text, *languages, columns))
-        pieces, position, line = [], 0, 1
+        chunks, position, line = [], 0, 1
         for span, written, reasons in _translate_spans(translator, spans, progress, options):
             has_prose = has_prose or bool(span.parts)
             line += text.count("\n", position, span.start)
             doubts += [(line, reason) for reason in reasons]
             original = text[span.start : span.end]
-            pieces += [text[position : span.start], original if written is None else written]
+            chunks += [text[position : span.start], original if written is None else written]
             position, line = span.end, line + original.count("\n")
-        text = "".join(pieces) + text[position:]
+        text = "".join(chunks) + text[position:]
     if not has_prose and text.strip():
         doubts.append((1, NO_PROSE))
-    return TranslatedDocument(mark + text.replace("\n", newline), sorted(set(doubts)))
+    return TranslatedDocument(bom + text.replace("\n", newline), sorted(set(doubts)))
 
 
 def _check_size(characters: int) -> None:
@@ -118,11 +118,13 @@ def _translate_spans(
     """Yield each span with its new text, or None if it stays as it is, and its doubts."""
     for window in windows(spans, lambda span: span.end - span.start):
         trimmed = [list(map(trim, split_at_breaks(span.parts))) for span in window]
-        passages = [prose for pieces in trimmed for _, prose, _ in pieces]
+        passages = [prose for sections in trimmed for _, prose, _ in sections]
         results = iter(translator.translate_passages(passages, **options))
-        for span, pieces in zip(window, trimmed, strict=True):
-            parts, doubts, has_changed = list[Part](), list[str](), not span.parts
-            for (before, prose, after), result in zip(pieces, results, strict=False):
+        for span, sections in zip(window, trimmed, strict=True):
+            parts: list[Part] = []
+            doubts: list[str] = []
+            has_changed = not span.parts  # a span without prose is always written
+            for (before, prose, after), result in zip(sections, results, strict=False):
                 translation = _on_one_line(result.parts)
                 doubts += result.doubts
                 if translation != _on_one_line(prose) and _has_text(translation):

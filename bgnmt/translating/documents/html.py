@@ -18,9 +18,9 @@ INLINE = {
     *("i", "ins", "mark", "nobr", "q", "s", "small", "span", "strike", "strong", "sub", "sup"),
     *("time", "u"),
 }
-WORDS = {"code", "img", "input", "kbd", "math", "samp", "svg", "tt", "var"}  # kept whole
+WORD_LIKE = {"code", "img", "input", "kbd", "math", "samp", "svg", "tt", "var"}  # kept whole
 BREAKS = {"br", "wbr"}
-NOT_PROSE = WORDS | {"pre", "script", "style", "textarea", "xmp"}
+NOT_PROSE = WORD_LIKE | {"pre", "script", "style", "textarea", "xmp"}
 VOID = BREAKS | {"area", "base", "col", "embed", "hr", "img", "input", "link", "meta", "source"}
 TABLE_PARTS = {"tbody", "tfoot", "thead"}
 # The elements whose end tag may be left out, with the start tags that then end them.
@@ -59,7 +59,7 @@ class _Token:
     end: int = 0
 
 
-class _Tokenizer(HTMLParser):
+class _Lexer(HTMLParser):
     """Lists a page's tokens with their places. An element that is kept whole is one token."""
 
     def __init__(self, text: str) -> None:
@@ -132,9 +132,11 @@ class _Tokenizer(HTMLParser):
 
 def read_text(document: Document) -> Iterator[Span]:
     """Yield each run of text and inline tags."""
-    tokens = _Tokenizer(document.text).tokens
+    tokens = _Lexer(document.text).tokens
     for is_inline, group in groupby(tokens, _is_inline):
-        for run in _split_menu(list(group)) if is_inline else []:
+        if not is_inline:
+            continue
+        for run in _split_menu(list(group)):
             if any(token.kind == "text" and token.value.strip() for token in run):
                 parts = [_as_part(t, document.text[t.start : t.end]) for t in run]
                 write = partial(join, escape=_escape)
@@ -144,7 +146,7 @@ def read_text(document: Document) -> Iterator[Span]:
 def read_attributes(document: Document) -> Iterator[Span]:
     """Yield the attributes that hold prose, the page's language and its encoding."""
     text = document.text
-    for token in _Tokenizer(text).tokens:
+    for token in _Lexer(text).tokens:
         names = _prose_attributes(token)
         is_declaration = "http-equiv" in token.attributes or "charset" in token.attributes
         if (token.value == "meta" and is_declaration) or text.startswith("<?xml", token.start):
@@ -152,9 +154,8 @@ def read_attributes(document: Document) -> Iterator[Span]:
                 yield replacement(*encoding.span(1), "utf-8")
             continue
         # The token of an element that is kept whole reaches past its own attributes.
-        matches = _ATTRIBUTE.finditer(text, token.start, token.end)
         unseen = {name for name, value in token.attributes.items() if value is not None}
-        for match in matches:
+        for match in _ATTRIBUTE.finditer(text, token.start, token.end):
             if not unseen:
                 break
             name = match[1].lower()
@@ -173,7 +174,7 @@ def end_of_opt_out(text: str, start: int, end: int) -> int | None:
     first = TAG.match(text, start, end)
     if not first or "translate" not in first[0].lower():
         return None
-    token, depth = _Tokenizer(first[0]).tokens[0], 0
+    token, depth = _Lexer(first[0]).tokens[0], 0
     if not _opts_out(token.attributes):
         return None
     if token.value in VOID or first[0].endswith("/>"):
@@ -203,7 +204,7 @@ def _opts_out(attributes: dict[str, str | None]) -> bool:
 
 
 def _is_inline(token: _Token) -> bool:
-    return token.kind in ("text", "comment") or token.value in INLINE | WORDS | BREAKS
+    return token.kind in ("text", "comment") or token.value in INLINE | WORD_LIKE | BREAKS
 
 
 def _split_menu(run: list[_Token]) -> list[list[_Token]]:
@@ -226,7 +227,7 @@ def _as_part(token: _Token, raw: str) -> Part | Tag:
         return token.value
     if token.kind == "comment" or token.value in BREAKS:
         return Point(raw)
-    if token.value in WORDS or _opts_out(token.attributes):
+    if token.value in WORD_LIKE or _opts_out(token.attributes):
         return Item(raw)
     return Tag(token.value, raw, closing=token.kind == "end")
 

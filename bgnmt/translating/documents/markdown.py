@@ -20,7 +20,7 @@ from bgnmt.translating.documents import html
 from bgnmt.translating.documents.spans import Document, Span, join
 from bgnmt.translating.passages import TAG, Close, Item, Open, Part, Point, Tag, as_tag, pair_tags
 
-Rule = Callable[[StateInline, bool], bool]
+InlineRule = Callable[[StateInline, bool], bool]
 Reader = Callable[[Document], Iterator[Span]]
 
 # A line that belongs to a site generator: an alert's kind, a container's fence or a template tag.
@@ -44,7 +44,7 @@ _BLOCK_START = re.compile(r"^ *(?:\d+(?=[.)](?: |$))|(?=[-+=>:*_]|~ |!!!|\?\?\?)
 _AS_HTML = {"*": "em", "_": "em", "**": "strong", "__": "strong", "~~": "del"}
 
 
-def _keeping_source(rule: Rule) -> Rule:
+def _keeping_source(rule: InlineRule) -> InlineRule:
     """Make an inline rule note, on the last token that it makes, the text that it read."""
 
     def wrapped(state: StateInline, silent: bool) -> bool:
@@ -126,8 +126,10 @@ _PARSER = _make_parser()
 def read_attributes(document: Document) -> Iterator[Span]:
     """Yield the prose in the attributes of HTML, both in blocks and within lines."""
     text, position = document.text, 0
+    if not TAG.search(text):
+        return
     starts = _line_starts(text)
-    for token in _PARSER.parse(text) if TAG.search(text) else []:
+    for token in _PARSER.parse(text):
         if token.type == "html_block":
             yield from _read_html_block(html.read_attributes, document, token, starts)
         elif token.type == "inline" and token.map:
@@ -237,15 +239,15 @@ def _write(
     if block.markup == "-":  # a bar above a heading's dashes would make a table
         parts = [part.replace("|", "¦") if isinstance(part, str) else part for part in parts]
     for spelling, escaped in [(parts, False), (parts, True), (_emphasis_as_html(parts), True)]:
-        marked = join(spelling, _escape if escaped else str).strip(" ")
+        raw = join(spelling, _escape if escaped else str).strip(" ")
         if not is_heading:
-            marked = _escape_block_starts(marked, spelling)
+            raw = _escape_block_starts(raw, spelling)
         references = ChainMap({}, environment.get("references", {}))
-        tokens = _PARSER.parse("# " + marked if is_heading else marked, {"references": references})
+        tokens = _PARSER.parse("# " + raw if is_heading else raw, {"references": references})
         if len(tokens) == 3 and tokens[0].tag == ("h1" if is_heading else "p"):
             found = pair_tags(list(_parts(tokens[1].children or [])))
             if _outline(found) == _outline(spelling) and not references.maps[0]:
-                return marked.replace("|", r"\|" if is_cell else "|").replace("\n", newline)
+                return raw.replace("|", r"\|" if is_cell else "|").replace("\n", newline)
     return None
 
 
@@ -253,11 +255,11 @@ def _escape(text: str) -> str:
     return _SPECIAL.sub(r"\\\g<0>", text)
 
 
-def _escape_block_starts(marked: str, parts: list[Part]) -> str:
+def _escape_block_starts(raw: str, parts: list[Part]) -> str:
     """Keep each line from opening a list, a quotation, a rule or the like."""
     emphasis = tuple(p.value for p in parts if isinstance(p, Open) and p.value in _AS_HTML)
     return _BLOCK_START.sub(
-        lambda start: start[0] + ("" if marked.startswith(emphasis, start.end()) else "\\"), marked
+        lambda start: start[0] + ("" if raw.startswith(emphasis, start.end()) else "\\"), raw
     )
 
 

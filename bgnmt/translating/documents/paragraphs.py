@@ -38,7 +38,7 @@ def looks_wrapped(lines: Sequence[str]) -> bool:
         if (line[-1].isalnum() or line[-1] == ",") and following.lstrip()[0].islower()
     ]
     widest = max(widths, default=0)
-    near = sum(width > FULL * widest for width in widths)
+    near = len([width for width in widths if width > FULL * widest])
     return 35 <= widest <= 135 and near >= max(2, len(lines) / 4, 0.8 * len(widths))
 
 

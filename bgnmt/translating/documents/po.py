@@ -27,8 +27,8 @@ _OTHERS = r"%L?\d+|\$?\{[^{}]*\}|\$[A-Za-z_]\w*|&#?\w+;"
 _NOT_PRINTF = re.compile("no-|brace|qt|kde|sh-|csharp|^java-format")
 # A program fills these in order. They get numbers here, which show if a translation moves them.
 _UNNUMBERED = re.compile(r"%[^%($]*[^%($\d]|\{\}")
-_NUMBER_MARK = "\0"
-# The mark before a menu's key, as in "E&xit". It is not doubled, nor part of "R&D" or "user_name".
+_BEFORE_NUMBER = "\0"
+# The sign before a menu's key, as in "E&xit". It is not doubled, nor part of "R&D" or "user_name".
 _ACCELERATOR = regex.compile(r"(?<![&_~])(?:~|(?!(?<=\p{Lu})&\p{Lu})&|(?<![A-Za-z\d])_)(?=\p{L})")
 _FILE_NAME = re.compile(r"(?<![\w-])\w[\w-]*\.[A-Za-z]\w*")
 
@@ -50,18 +50,19 @@ def read(document: Document) -> Iterator[Span]:
     flags: list[str] = []
     entry: dict[str, str] = {}
     for field in _FIELD.finditer(text):
-        if "msgstr" in entry and field[2] != "msgstr":
+        comment, keyword, plural_form, strings = field.group(1, 2, 3, 4)
+        if "msgstr" in entry and keyword != "msgstr":
             flags, entry = [], {}
-        if not field[2]:
-            flags += re.findall(r"[\w+-]+-format", field[1])
+        if not keyword:
+            flags += re.findall(r"[\w+-]+-format", comment)
             continue
-        entry[field[2]] = message = "".join(re.findall(_STRING, field[4]))
-        start, end = field.start(4), field.start(4) + len(field[4].rstrip())
-        if field[2] == "msgstr" and not entry.get("msgid"):
+        entry[keyword] = message = "".join(re.findall(_STRING, strings))
+        start, end = field.start(4), field.start(4) + len(strings.rstrip())
+        if keyword == "msgstr" and not entry.get("msgid"):
             has_plurals = any(each.msgid_plural for each in catalogue)
             yield replacement(start, end, _header(text[start:end], document, has_plurals))
-        elif field[2] == "msgstr" and (in_source_language or not message):
-            original = entry.get("msgid_plural", "") if int(field[3] or 0) else entry["msgid"]
+        elif keyword == "msgstr" and (in_source_language or not message):
+            original = entry.get("msgid_plural", "") if int(plural_form or 0) else entry["msgid"]
             yield _span(start, end, message or original or entry["msgid"], flags, document.source)
 
 
@@ -88,7 +89,7 @@ def _span(start: int, end: int, message: str, flags: list[str], language: str) -
     tags = f"|{TAG.pattern}" if TAG.search(message) else ""  # or <файл> could not become <file>
     markup = re.compile(f"{literals}{_ESCAPE}|{printf}|{_OTHERS}{tags}")
 
-    message, mark = _take_accelerator(message, markup, language)
+    message, sign = _take_accelerator(message, markup, language)
     parts: list[Part] = []
     numbers = count(1)
     for part in split_markup(message, markup):
@@ -97,15 +98,15 @@ def _span(start: int, end: int, message: str, flags: list[str], language: str) -
         elif part.value == "%%":
             parts.append("%")
         elif _UNNUMBERED.fullmatch(part.value):
-            parts.append(Item(f"{part.value}{_NUMBER_MARK}{next(numbers)}"))
+            parts.append(Item(f"{part.value}{_BEFORE_NUMBER}{next(numbers)}"))
         else:
             parts.append(Point(part.value) if part.value in (r"\n", r"\t", r"\r") else part)
-    write = partial(_write, source=parts, markup=markup, doubled=doubled, mark=mark, flags=flags)
+    write = partial(_write, source=parts, markup=markup, doubled=doubled, sign=sign, flags=flags)
     return Span(start, end, parts, write)
 
 
 def _take_accelerator(message: str, markup: re.Pattern[str], language: str) -> tuple[str, str]:
-    """Return a label without the mark of its key, and that mark, or "" if it has none."""
+    """Return a label without the sign of its key, and that sign, or "" if it has none."""
     if len(message.split()) > 6 or not _ACCELERATOR.search(message):
         return message, ""
     prose = markup.sub(lambda match: " " * len(match[0]), message)
@@ -113,9 +114,9 @@ def _take_accelerator(message: str, markup: re.Pattern[str], language: str) -> t
     inside_items = {place for item in items for place in range(item.start() + 1, item.end())}
     letters = letters_of(script_of_language(language))
     places = [
-        mark.start()
-        for mark in _ACCELERATOR.finditer(prose)
-        if mark.start() not in inside_items and (not letters or letters.match(prose, mark.end()))
+        sign.start()
+        for sign in _ACCELERATOR.finditer(prose)
+        if sign.start() not in inside_items and (not letters or letters.match(prose, sign.end()))
     ]
     if len(places) != 1:
         return message, ""
@@ -127,10 +128,10 @@ def _write(
     source: list[Part],
     markup: re.Pattern[str],
     doubled: str,
-    mark: str,
+    sign: str,
     flags: list[str],
 ) -> str | None:
-    arguments = [p.value.split(_NUMBER_MARK) for p in parts if _is_numbered_here(p)]
+    arguments = [p.value.split(_BEFORE_NUMBER) for p in parts if _is_numbered_here(p)]
     numbers = [int(number) for _, number in arguments]
     spellings = iter(raw for raw, _ in arguments)
     if numbers != sorted(numbers):  # only C can say which argument goes where
@@ -139,8 +140,8 @@ def _write(
         spellings = iter(f"%{number}${raw[1:]}" for raw, number in arguments)
     parts = [Item(next(spellings)) if _is_numbered_here(part) else part for part in parts]
     for index, part in enumerate(parts):
-        if mark and isinstance(part, str) and (letter := re.search(r"[^\W\d_]", part)):
-            parts[index] = part[: letter.start()] + mark + part[letter.start() :]
+        if sign and isinstance(part, str) and (letter := re.search(r"[^\W\d_]", part)):
+            parts[index] = part[: letter.start()] + sign + part[letter.start() :]
             break
 
     escapes = {"\\": "\\\\", '"': '\\"'} | {character: 2 * character for character in doubled}
@@ -154,7 +155,7 @@ def _write(
 
 
 def _is_numbered_here(part: Part) -> TypeGuard[Item]:
-    return isinstance(part, Item) and _NUMBER_MARK in part.value
+    return isinstance(part, Item) and _BEFORE_NUMBER in part.value
 
 
 def _line_breaks_at_ends(parts: list[Part]) -> list[bool]:

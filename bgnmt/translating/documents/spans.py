@@ -63,11 +63,14 @@ def trim(parts: list[Part]) -> tuple[list[Part], list[Part], list[Part]]:
     White space and points at its ends, and pairs around all of it, then stay exactly in place.
     """
     # Each string becomes its leading space, its words and its trailing space.
-    pieces: list[Part] = []
+    chunks: list[Part] = []
     for part in parts:
-        pieces += part.partition(part.strip() or part) if isinstance(part, str) and part else [part]
+        if isinstance(part, str) and part:
+            chunks += part.partition(part.strip() or part)
+        else:
+            chunks.append(part)
     partners, opened = {}, []
-    for position, part in enumerate(pieces):
+    for position, part in enumerate(chunks):
         if isinstance(part, Open):
             opened.append(position)
         elif isinstance(part, Close):
@@ -76,14 +79,14 @@ def trim(parts: list[Part]) -> tuple[list[Part], list[Part], list[Part]]:
     def is_blank(part: Part) -> bool:
         return isinstance(part, Point) or (isinstance(part, str) and not part.strip())
 
-    first, last = 0, len(pieces) - 1
+    first, last = 0, len(chunks) - 1
     while first <= last:
-        if is_blank(pieces[first]):
+        if is_blank(chunks[first]):
             first += 1
-        elif is_blank(pieces[last]):
+        elif is_blank(chunks[last]):
             last -= 1
         elif partners.get(first) == last:
             first, last = first + 1, last - 1
         else:
             break
-    return pieces[:first], merge_text(pieces[first : last + 1]), pieces[last + 1 :]
+    return chunks[:first], merge_text(chunks[first : last + 1]), chunks[last + 1 :]

@@ -29,12 +29,12 @@ _NAMED_SPEAKER = regex.compile(r"\p{Lu}[\w.'-]*(?: [\p{Lu}\d][\w.'-]*){0,2}(?: \
 def read(document: Document) -> Iterator[Span]:
     """Yield the lines of each speaker in a cue, with those of later cues that end a sentence."""
     text = document.text
-    if run := re.search(r"(?<!\d)\d{30}|(?<!\s)\s{500}", text):  # the parser would take minutes
-        raise _fault(text, run.start(), "starts a very long run of digits or of white space")
+    if excess := re.search(r"(?<!\d)\d{30}|(?<!\s)\s{500}", text):  # it would parse for minutes
+        raise _refusal(text, excess.start(), "starts a very long run of digits or of white space")
     try:
         subtitles = list(srt.parse(text))
     except srt.SRTParseError as error:
-        raise _fault(text, error.expected_start, "is not part of a SubRip subtitle") from None
+        raise _refusal(text, error.expected_start, "is not part of a SubRip subtitle") from None
     group: list[re.Match[str]] = []
     last_end = timedelta()
     for cue, subtitle in zip(srt.SRT_REGEX.finditer(text), subtitles, strict=True):
@@ -44,7 +44,7 @@ def read(document: Document) -> Iterator[Span]:
         last_end = subtitle.end
         for line in _LINE.finditer(text, *cue.span(5)):
             if "-->" in line[0]:
-                raise _fault(text, line.start(), "holds the times of a subtitle, but not validly")
+                raise _refusal(text, line.start(), "holds the times of a subtitle, but not validly")
             if styled := _STYLED.fullmatch(text, *line.span()):  # tags around a line stay there
                 line = _LINE.search(text, *styled.span("words")) or line
             if group and not _continues(group, line):
@@ -55,7 +55,7 @@ def read(document: Document) -> Iterator[Span]:
         yield _span(group)
 
 
-def _fault(text: str, position: int, problem: str) -> UserError:
+def _refusal(text: str, position: int, problem: str) -> UserError:
     number = text.count("\n", 0, position) + 1
     return UserError(f"Line {number} {problem}.")
 

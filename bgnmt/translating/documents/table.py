@@ -23,10 +23,9 @@ def read(document: Document) -> Iterator[Span]:
     text = document.text
     delimiter, header_row, header = _find_header(document)
     wanted = {_key(column) for column in document.columns}
-    dialect: dict[str, Any] = {"delimiter": delimiter, "strict": True}
-    if delimiter == "\t" and not _is_quoted(text):
-        dialect["quoting"] = csv.QUOTE_NONE
-    rows, position = _reader(text, **dialect), 0
+    has_quoting = delimiter != "\t" or _is_quoted(text)
+    quoting = csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE
+    rows, position = _reader(text, delimiter=delimiter, quoting=quoting, strict=True), 0
     try:
         for number, row in enumerate(rows):
             if number > header_row and any(row[len(header) :]):
@@ -35,7 +34,7 @@ def read(document: Document) -> Iterator[Span]:
             for column, cell in enumerate(row or [""]):
                 while text.startswith(" ", position):
                     position += 1
-                quoted = text.startswith('"', position) and "quoting" not in dialect
+                quoted = has_quoting and text.startswith('"', position)
                 raw = cell.replace('"', '""') if quoted else cell
                 start = position + 1 if quoted else position
                 if number > header_row and cell and header[column] in wanted and cell[0] != "=":

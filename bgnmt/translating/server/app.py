@@ -44,7 +44,7 @@ Fields = dict[str, Any]
 Text = Annotated[str, Field(max_length=MAX_REQUEST_BYTES)]  # so that pydantic checks its Unicode
 
 
-class _Detection(BaseModel):
+class _DetectRequest(BaseModel):
     q: Text | list[Text]
 
     @property
@@ -57,12 +57,12 @@ class _Languages(BaseModel):
     target: str = Field(max_length=35)
 
 
-class _Translation(_Detection, _Languages):
+class _TranslateRequest(_DetectRequest, _Languages):
     format: Literal["text", "html", "", None] = "text"
     alternatives: int = Field(0, ge=0, le=10)
 
 
-class _FileTranslation(_Languages):
+class _FileRequest(_Languages):
     column: str = ""
     encoding: str = "utf-8"
 
@@ -142,34 +142,35 @@ class _Api:
         return await asyncio.wrap_future(self.threads.submit(function))
 
     async def translate(self, _: Request, fields: Fields) -> Fields:
-        asked = _Translation.model_validate(fields)
+        query = _TranslateRequest.model_validate(fields)
 
         def translate() -> Fields:
-            route = self.service.route(asked.source, asked.target, asked.texts)
-            if asked.format == "html":
-                answers = [route.translate_document(text, "html") for text in asked.texts]
+            model = self.service.model_for(query.source, query.target, query.texts)
+            if query.format == "html":
+                answers = [model.translate_document(text, "html") for text in query.texts]
             else:
-                answers = route.translate_texts(asked.texts, asked.alternatives)
+                answers = model.translate_texts(query.texts, query.alternatives)
             result: dict[str, list[Any]] = {"translatedText": [each.text for each in answers]}
-            if asked.alternatives:
+            if query.alternatives:
                 result["alternatives"] = [each.alternatives for each in answers]
-            if asked.source == "auto":
-                result["detectedLanguage"] = [self.detected(asked)] * len(answers)
+            if query.source == "auto":
+                result["detectedLanguage"] = [self.detected(query)] * len(answers)
             result["doubts"] = list(map(_doubts, answers))
-            is_list = isinstance(asked.q, list)
+            is_list = isinstance(query.q, list)
             return {name: values if is_list else values[0] for name, values in result.items()}
 
         return await self.in_thread(translate)
 
     async def detect(self, _: Request, fields: Fields) -> list[Fields]:
-        return [await self.in_thread(lambda: self.detected(_Detection.model_validate(fields)))]
+        query = _DetectRequest.model_validate(fields)
+        return [await self.in_thread(lambda: self.detected(query))]
 
-    def detected(self, asked: _Detection) -> Fields:
-        language, confidence = self.service.detect(asked.texts)
+    def detected(self, query: _DetectRequest) -> Fields:
+        language, confidence = self.service.detect(query.texts)
         return {"language": language, "confidence": confidence}
 
     async def translate_file(self, request: Request, fields: Fields) -> Fields:
-        asked, upload = _FileTranslation.model_validate(fields), fields.get("file")
+        query, upload = _FileRequest.model_validate(fields), fields.get("file")
         if not isinstance(upload, _Upload) or not upload.path:
             raise UserError("Invalid request: missing file parameter.")
         name = upload.path
@@ -178,14 +179,14 @@ class _Api:
 
         def translate() -> Answer:
             try:
-                text = _Upload(name, asked.encoding, upload.content).read()
+                text = _Upload(name, query.encoding, upload.content).read()
             except (LookupError, ValueError):
-                raise UserError(f"There is no encoding {asked.encoding}.") from None
-            route = self.service.route(asked.source, asked.target, [text])
-            return route.translate_document(text, format, [asked.column] if asked.column else [])
+                raise UserError(f"There is no encoding {query.encoding}.") from None
+            model = self.service.model_for(query.source, query.target, [text])
+            return model.translate_document(text, format, [query.column] if query.column else [])
 
         answer = await self.in_thread(translate)
-        token, new_name = secrets.token_urlsafe(), f"{name.stem}_{asked.target}{name.suffix}"
+        token, new_name = secrets.token_urlsafe(), f"{name.stem}_{query.target}{name.suffix}"
         expires = time.monotonic() + FILE_SECONDS
         self.downloads[token] = _Download(new_name, answer.text.encode(), expires)
         self.forget_old_downloads()
@@ -210,16 +211,16 @@ class _Api:
                 size -= len(self.downloads.pop(token).content)
 
     async def languages(self, _: Request) -> Response:
-        routes = self.service.routes
+        directions = list(self.service.models)
         return JSONResponse(
             [
-                _language(code) | {"targets": [to for source, to in routes if source == code]}
+                _language(code) | {"targets": [to for source, to in directions if source == code]}
                 for code in self.service.languages
             ]
         )
 
     async def settings(self, _: Request) -> Response:
-        source, target = next(iter(self.service.routes))
+        source, target = next(iter(self.service.models))
         return JSONResponse(
             {
                 "charLimit": -1,  # the limit is in bytes

@@ -63,7 +63,7 @@ class Batcher:
             self._changed.wait_for(lambda: self._waiting)
             patience = deadline - time.monotonic()
             self._changed.wait_for(lambda: len(self._waiting) >= expected, patience)
-            taken, left, items = list[_Job](), list[_Job](), 0
+            taken, left, items = [], [], 0
             for job in self._waiting:
                 if job.call == self._waiting[0].call and items < BATCH_ITEMS:
                     taken.append(job)

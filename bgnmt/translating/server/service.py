@@ -23,7 +23,7 @@ class Answer(NamedTuple):
     doubts: list[tuple[int, str]]  # a line of the source, and the reason
 
 
-class Route(NamedTuple):
+class ServedModel(NamedTuple):
     """A model, with the options that choose one of its directions."""
 
     translator: "Translator"
@@ -31,12 +31,13 @@ class Route(NamedTuple):
 
     def translate_texts(self, texts: Sequence[str], alternatives: int = 0) -> list[Answer]:
         """Translate plain texts line for line, and keep their line endings."""
-        pieces = [re.split(r"(\r\n?|\n)", text) for text in texts]  # a line, its ending, a line…
-        lines = [line for text in pieces for line in text[::2]]
+        split = [re.split(r"(\r\n?|\n)", text) for text in texts]  # a line, its ending, a line…
+        lines = [line for text in split for line in text[::2]]
         results = iter(self.translator.n_best(lines, alternatives + 1, **self.options))
         answers = []
-        for text in pieces:
-            lists, versions = [next(results) for _ in text[::2]], []
+        for text in split:
+            lists = [next(results) for _ in text[::2]]
+            versions = []
             for rank in range(alternatives + 1):
                 text[::2] = [best[rank if rank < len(best) else 0].text for best in lists]
                 versions.append("".join(text))
@@ -61,26 +62,26 @@ class Service:
 
     def __init__(self, translators: Sequence["Translator"], **options: Any) -> None:
         batcher = Batcher()
-        self.routes: dict[tuple[str, str], Route] = {}
+        self.models: dict[tuple[str, str], ServedModel] = {}
         for translator in map(copy.copy, translators):
             translator.run = batcher.map  # so any number of threads may use it at once
             for source, target in translator.directions:
-                if (source, target) in self.routes:
+                if (source, target) in self.models:
                     raise UserError(f"Two of the models translate from {source} to {target}.")
-                self.routes[source, target] = Route(translator, options | {"to": target})
-        for route in self.routes.values():  # so that a faulty option is refused at the start
-            route.translate_texts([""])
-        self.languages = list(dict.fromkeys(code for pair in self.routes for code in pair))
+                self.models[source, target] = ServedModel(translator, options | {"to": target})
+        for model in self.models.values():  # so that a faulty option is refused at the start
+            model.translate_texts([""])
+        self.languages = list(dict.fromkeys(code for pair in self.models for code in pair))
 
-    def route(self, source: str, target: str, texts: Sequence[str]) -> Route:
-        """Return the route between two languages. The source may be "auto"."""
+    def model_for(self, source: str, target: str, texts: Sequence[str]) -> ServedModel:
+        """Return the model between two languages. The source may be "auto"."""
         if source == "auto":
             sources = [self.detect(texts)[0], *self.languages]
-            source = next((code for code in sources if (code, target) in self.routes), source)
-        if (source, target) not in self.routes:
-            known = ", ".join(" to ".join(pair) for pair in self.routes)
+            source = next((code for code in sources if (code, target) in self.models), source)
+        if (source, target) not in self.models:
+            known = ", ".join(" to ".join(pair) for pair in self.models)
             raise UserError(f"{source} to {target} is not supported. This server has {known}.")
-        return self.routes[source, target]
+        return self.models[source, target]
 
     def detect(self, texts: Sequence[str]) -> tuple[str, int]:
         """Return the likeliest of the served languages, and a rough confidence out of 100."""
