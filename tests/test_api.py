@@ -31,3 +31,12 @@ def test_from_a_corpus_to_a_score_with_an_interrupt_on_the_way(data, monkeypatch
     scores = bgnmt.evaluate("run", source=valid[0], references=[valid[1]], beam=1).results
     assert last["step"] == 5
     assert scores["perplexity"] == pytest.approx(last["valid_perplexity"], rel=1e-3)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(bgnmt.UserError, match="Give a corpus"):
+        bgnmt.prepare()
+    with pytest.raises(bgnmt.UserError, match="one file, or a tuple of two"):
+        bgnmt.prepare(("a", "b", "c"))
+    with pytest.raises(bgnmt.UserError, match="device is cpu or cuda"):
+        bgnmt.train("data", "run", device="tpu")

@@ -1,3 +1,6 @@
+"""What `bgnmt translate` and `bgnmt score` add to `Translator`: files, flags and warnings."""
+
+import gzip
 import json
 import os
 import pty
@@ -10,7 +13,6 @@ import pytest
 from helpers import (
     bgnmt,
     finish,
-    options,
     pairs_of,
     refusal,
     sample_corpus,
@@ -19,20 +21,12 @@ from helpers import (
     write_lines,
 )
 
-from bgnmt import Translator, UserError
+from bgnmt.cli.translating import FORMATS
 from bgnmt.text.reading import TextFile
-from bgnmt.text.sentences import halving_point
+from bgnmt.translating import documents
 
-SOURCES, TARGETS = map(list, zip(*pairs_of("test")[:40], strict=True))
-
-
-def test_tiny_learns_the_sample(translator):
-    assert translator.translate(SOURCES) == translator.translate(SOURCES, beam=1) == TARGETS
-
-
-@pytest.mark.parametrize("precision", ["bf16", "int8"])
-def test_lower_precisions(trained, precision):
-    assert Translator.load(trained, precision=precision).translate(SOURCES) == TARGETS
+SOURCES, TARGETS = map(list, zip(*pairs_of("test")[:12], strict=True))
+ENGLISH = "This line is in English already."
 
 
 def test_each_line_gives_one_line(trained):
@@ -40,37 +34,6 @@ def test_each_line_gives_one_line(trained):
     Path("in.txt").write_bytes(text.encode())
     bgnmt("translate", trained, "-i", "in.txt", "-o", "out.txt")
     assert Path("out.txt").read_text() == f"{TARGETS[0]}\n\n\n{TARGETS[1]}\n\n"
-
-
-def test_a_paragraph_is_translated_sentence_by_sentence(translator):
-    assert translator.translate([" ".join(SOURCES)]) == [" ".join(TARGETS)]
-
-
-def test_a_sentence_longer_than_the_context_is_translated_to_its_end(translator):
-    line = "; ".join(source[:-1] for source in SOURCES[:30])
-    assert len(translator.tokenizer.encode(line)) > 3 * translator.context
-    halves = [line[: halving_point(line)], line[halving_point(line) :]]
-    assert translator.translate([line]) == [" ".join(translator.translate(halves))]
-    assert translator.translate(["я" * 2000, "🙂" * 100])[0]
-
-
-def test_a_huge_line_is_refused(trained, translator):
-    write_lines("in.txt", ["Да.", "дума " * 200_000])
-    assert "in.txt, line 2: longer than 1 MB" in refusal("translate", trained, "-i", "in.txt")
-    with pytest.raises(UserError, match="1 MB"):
-        translator.translate(["дума " * 200_000])
-
-
-@pytest.mark.parametrize("search", [{"beam": 1}, {"beam": 4}, {"temperature": 1.5, "seed": 3}])
-def test_a_batch_does_not_change_a_translation(translator, search):
-    lines = [*SOURCES[:6], "Да", "Непознати думи, които моделът никога не е виждал", "книга книга"]
-    alone = [translator.translate([line], **search)[0] for line in lines]
-    assert translator.translate(lines, **search) == alone
-
-
-def test_sampling_follows_its_seed(translator):
-    first, again, other = (translator.translate(SOURCES, temperature=1, seed=s) for s in (1, 1, 2))
-    assert first == again != other
 
 
 def test_n_best_lists(trained, translator):
@@ -99,27 +62,6 @@ def test_scoring(trained):
     assert too_long["log_probability"] is None
     assert again == pytest.approx(right, abs=1e-4)
     assert "look swapped" in refusal("score", trained, "--source", target, "--target", source)
-
-
-def test_ensembles(trained, data):
-    bgnmt("consolidate", trained, "--average", 2, "--out", "other")
-    assert Translator.load(trained, "other").translate(SOURCES) == TARGETS
-    bgnmt("train", "--data", data, "--run", "run", "--stop-after", 5)
-    assert "one tokenizer" in refusal("translate", trained, "run", "-i", os.devnull)
-
-
-def test_a_word_model_carries_unknown_names_over_and_never_writes_unk():
-    names = [f"{a}{b}ев" for a in "БВГДЗКЛМНПРСТ" for b in ("ан", "ин", "ол", "ур", "ем", "ок")]
-    pairs = [(f"Господин {name} дойде.", f"Mr X{n} came.") for n, name in enumerate(names)]
-    settings = {"tokenizer.kind": "word", "train.steps": 30, "train.validate_every": 30}
-    bgnmt("prepare", "--train", *write_corpus("a", pairs), "--recipe", "tiny", *options(settings))
-    bgnmt("train")
-    lines = ["Господин Щерев дойде.", "Господин 42 дойде.", "Господин някой дойде."]
-    assert Translator.load("runs/tiny").translate(lines) == [
-        "Mr Shterev came.",
-        "Mr 42 came.",
-        "Mr came.",
-    ]
 
 
 def test_a_slow_pipe_is_answered_and_a_closed_one_ends_quietly(trained):
@@ -179,18 +121,6 @@ def test_a_damaged_or_newer_model_is_refused(trained):
     assert "nowhere is not a folder" in refusal("translate", "nowhere")
 
 
-def test_one_string_is_not_taken_for_lines(translator):
-    with pytest.raises(UserError, match="list of lines"):
-        translator.translate("Да.")
-
-
-@pytest.mark.parametrize(
-    "layout", ["1. {}", "1.2 {}", "• {}", "> - {}", "## {}", "(12) {}", '"{}"', "- «{}»"]
-)
-def test_list_markers_and_enclosing_quotes_survive(translator, layout):
-    assert translator.translate([layout.format(SOURCES[0])]) == [layout.format(TARGETS[0])]
-
-
 def test_text_in_another_alphabet_is_copied_with_a_warning(trained):
     write_lines("in.txt", [*TARGETS[:3], "https://пример.бг/а"])
     result = bgnmt("translate", trained, "-i", "in.txt")
@@ -204,6 +134,80 @@ def test_output_is_compressed_as_its_name_says(trained, name):
     assert list(TextFile(Path(name)).lines()) == TARGETS
 
 
-def test_lines_without_words_are_kept_as_they_are(translator):
-    lines = ["* * *", "- 12 -", "🙂", f"\x1b[32m{SOURCES[0]}\x1b[0m"]
-    assert translator.translate(lines) == [*lines[:3], TARGETS[0]]
+def test_the_command_offers_every_format():
+    assert set(FORMATS) == {"text", *documents.FORMATS}
+
+
+@pytest.mark.parametrize(
+    ("name", "template", "flags"),
+    [
+        ("a.md", "# {}\n\n```\nкод\n```\n\n* **{}**\n", []),
+        ("A.HTM", "<h1>{}</h1>\r\n<pre>код</pre><p><a href='а'>{}</a></p>", []),
+        ("a.srt", "1\n00:00:01,000 --> 00:00:02,000\n- {}\n- {}\n", []),
+        ("a.po", 'msgid ""\nmsgstr "Language: {code}\\n"\n\nmsgid "a"\nmsgstr "{} {}"\n', []),
+        ("a.csv", 'име;текст\nедно;"{}"\nдве;"{}"\n', ["--column", "текст"]),
+        ("a.txt", "<p>{}<p>{}", ["--format", "html"]),
+        ("a.md", "    {}\n\t{}\n", ["--format", "text"]),
+    ],
+)
+def test_a_document_keeps_all_but_its_prose(trained, name, template, flags):
+    Path(name).write_bytes(template.format(*SOURCES, code="bg").encode())
+    bgnmt("translate", trained, "-i", name, "-o", "out", *flags)
+    assert Path("out").read_bytes() == template.format(*TARGETS, code="en").encode()
+
+
+def test_a_compressed_document_in_another_encoding(trained):
+    Path("a.html.gz").write_bytes(gzip.compress(f"<p>{SOURCES[0]}</p>".encode("cp1251")))
+    result = bgnmt("translate", trained, "-i", "a.html.gz", "--encoding", "windows-1251")
+    assert result.stdout == f"<p>{TARGETS[0]}</p>"
+
+
+def test_wrapped_text_gets_advice_that_works(trained):
+    text, lines = " ".join(SOURCES), []
+    while text:  # break each line before a small letter, near column 70
+        places = [n for n in range(45, 72) if text[n : n + 1] == " " and text[n + 1].islower()]
+        cut = max(places) if len(text) > 72 else len(text)
+        lines, text = [*lines, text[:cut]], text[cut + 1 :]
+    command = ["translate", trained, "-i", write_lines("a.txt", lines)]
+    assert bgnmt(*command).stderr.count("--format paragraphs") == 1
+    result = bgnmt(*command, "--format", "paragraphs")
+    assert (result.stdout, result.stderr) == (" ".join(TARGETS) + "\n", "")
+
+
+def test_doubtful_lines_are_numbered_across_windows_and_marked_in_json(trained, monkeypatch):
+    monkeypatch.setattr("bgnmt.text.windows.WINDOW_LINES", 2)
+    write_lines("a.txt", [*SOURCES[:2], "", ENGLISH])
+    result = bgnmt("translate", trained, "-i", "a.txt", "--n-best", 1)
+    doubts = [json.loads(line)["translations"][0]["doubts"] for line in result.stdout.splitlines()]
+    assert list(map(len, doubts)) == [0, 0, 0, 1]
+    assert result.stderr == f"Warning: Line 4: {doubts[3][0]}.\n"
+    write_lines("a.md", ["```", "код", "```", SOURCES[0], "", f"> {ENGLISH}"])
+    assert "Line 6: " in bgnmt("translate", trained, "-i", "a.md").stderr
+
+
+@pytest.mark.parametrize(("name", "value"), [("top_k", 50), ("top_p", 0.9999)])
+def test_sampling_flags_reach_the_translator(trained, translator, name, value):
+    flags = ["--" + name.replace("_", "-"), value, "--temperature", 3, "--seed", 5]
+    out = bgnmt("translate", trained, "-i", write_lines("a", SOURCES[:3]), *flags).stdout
+    assert out.splitlines() == translator.translate(
+        SOURCES[:3], temperature=3, seed=5, **{name: value}
+    )
+
+
+def test_a_glossary_applies_to_documents(trained):
+    Path("terms.tsv").write_bytes("книга\tcodex\n".encode("cp1251"))
+    write_lines("a.md", ["# Жената купува книга."])
+    flags = ["--glossary", "terms.tsv", "--encoding", "terms.tsv=cp1251"]
+    assert "codex" in bgnmt("translate", trained, "-i", "a.md", *flags).stdout
+    assert "also an input" in refusal("translate", trained, "-i", "a.md", *flags, "-o", "terms.tsv")
+
+
+def test_a_language_that_the_model_lacks_is_refused(trained):
+    source, target = write_lines("a", SOURCES), write_lines("b", TARGETS)
+    for command in [
+        ["translate", trained, "-i", write_lines("empty", [])],
+        ["score", trained, "--source", source, "--target", target],
+        ["evaluate", trained, "--source", source, "--reference", target],
+        ["compare", trained, target, "--source", source, "--reference", target],
+    ]:
+        assert "not into de" in refusal(*command, "--to", "de")

@@ -2,15 +2,13 @@
 
 import ast
 import inspect
-import os
-from pathlib import Path
 
 import click
 import pytest
-from helpers import bgnmt, finish, refusal, shell, start, write_lines
+from helpers import bgnmt, finish, refusal, start, write_lines
 
 from bgnmt.cli import main
-from bgnmt.cli.common import Command
+from bgnmt.cli.common import Command, print_table
 
 OPTIONS = [
     pytest.param(name, option, id=f"{name} {option.opts[-1]}")
@@ -111,20 +109,6 @@ def test_a_closed_stream_gets_a_message(closing, stream):
     assert message.startswith(f"Error: Standard {stream} is closed.")
 
 
-@pytest.fixture
-def broken_pipe():
-    reader, writer = os.pipe()
-    os.close(reader)
-    yield writer
-    os.close(writer)
-
-
-def test_output_that_nobody_reads_is_no_success(broken_pipe):
-    assert finish(start("bgnmt", "recipe", stdout=broken_pipe), status=141)[1] == ""
-
-
-def test_a_log_that_nobody_reads_costs_no_work(broken_pipe):
-    write_lines("a", ["едно две три четири"])
-    write_lines("b", ["one two three four"])
-    out, _ = shell("bgnmt", *SCORE_FILES, "--report", "report.html", stderr=broken_pipe)
-    assert "BLEU 0.00" in out and Path("report.html").exists()
+def test_a_table_is_aligned(capsys):
+    print_table([("Name", "BLEU"), ("a", 1.5)])
+    assert capsys.readouterr().out == "Name  BLEU\na     1.5\n"

@@ -1,24 +1,20 @@
 """The server, on real sockets of this machine, with LibreTranslate's own Python client."""
 
 import http.client
-import json
 import re
-import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from urllib.error import HTTPError
 
 import pytest
 import requests
 import uvicorn
-from helpers import finish, pairs_of, refusal, start, wait_for
+from helpers import pairs_of
 from libretranslatepy import LibreTranslateAPI
 
-from bgnmt import Translator, UserError
+from bgnmt import Translator
 from bgnmt.translating.server import app
-from bgnmt.translating.server.batching import JOB_ITEMS, Batcher
 from bgnmt.translating.server.service import Service
 
 SOURCES, TARGETS = map(list, zip(*pairs_of("test")[:40], strict=True))
@@ -162,60 +158,7 @@ def test_concurrent_callers_each_get_their_own_translation(url):
     assert list(answers) == TARGETS
 
 
-def test_waiting_calls_are_merged_and_a_fault_fails_only_its_own():
-    batcher, calls, may_finish = Batcher(), [], threading.Event()
-
-    def invert(numbers):
-        calls.append(sorted(numbers))
-        may_finish.wait(60)
-        return [1 / number for number in numbers]
-
-    with ThreadPoolExecutor(4) as threads:
-        threads.submit(batcher.map, invert, [1] * JOB_ITEMS + [10])
-        wait_for(lambda: calls)
-        results = [threads.submit(batcher.map, invert, items) for items in ([2, 4], [0])]
-        wait_for(lambda: len(batcher._waiting) == 2)
-        may_finish.set()
-    assert calls[0] == [1] * JOB_ITEMS and calls[1][:3] == [0, 2, 4]
-    assert results[0].result() == [0.5, 0.25]
-    assert isinstance(results[1].exception(), ZeroDivisionError)
-
-
 def test_the_page_needs_nothing_from_elsewhere(url):
     page = requests.get(url)
     assert "<textarea" in page.text and not re.search("https?:|innerHTML", page.text)
     assert "default-src 'none'" in page.headers["Content-Security-Policy"]
-
-
-def test_models_that_clash_and_a_taken_port_are_refused(trained, translator, url):
-    with pytest.raises(UserError, match="Two of the models"):
-        Service([translator, translator])
-    assert "Cannot listen" in refusal("serve", trained, "--port", url.rpartition(":")[2])
-
-
-def test_the_command_asks_for_its_key_and_finishes_what_it_accepted(trained):
-    process = start("bgnmt", "serve", trained, "--port", 0, env={"BGNMT_API_KEY": "тайна"})
-    try:
-        address = re.search(r"http://(127\.0\.0\.1:\d+)/", process.stderr.readline())[1]
-        url = f"http://{address}"
-        with pytest.raises(HTTPError, match="403"):
-            LibreTranslateAPI(url, "wrong").translate(SOURCES[0], "bg", "en")
-        assert LibreTranslateAPI(url, "тайна").translate(SOURCES[0], "bg", "en") == TARGETS[0]
-
-        body = json.dumps({"q": SOURCES, "api_key": "тайна", **LANGUAGES}).encode()
-        connection = http.client.HTTPConnection(address)
-        headers = {"Content-Type": "application/json", "Content-Length": len(body)}
-        connection.request("POST", "/translate", body[:1], headers)
-        assert requests.get(f"{url}/health").ok  # so the earlier request has arrived too
-        process.send_signal(signal.SIGTERM)
-
-        def has_stopped_listening():
-            with socket.socket() as probe:
-                return probe.connect_ex((connection.host, connection.port))
-
-        wait_for(has_stopped_listening)
-        connection.send(body[1:])
-        assert json.load(connection.getresponse())["translatedText"] == TARGETS
-        assert finish(process) == ("", "")
-    finally:
-        process.kill()

@@ -1,0 +1,37 @@
+"""What further attempts guarantee, for models with and without slots."""
+
+import pytest
+from helpers import pairs_of
+
+from bgnmt.text.loops import has_loop
+
+SOURCES, TARGETS = map(list, zip(*pairs_of("test")[:10], strict=True))
+ITEMS = ["https://example.com/a?b=1", "ivan@example.bg", "%1$s", "{count}", "🎉", "Microsoft", "€"]
+ITEMS += ["`a <b>. Cd`"]
+
+
+@pytest.mark.parametrize("search", [{}, {"beam": 1}, {"temperature": 2}])
+def test_each_item_and_number_is_kept_once(any_translator, search):
+    lines = [f"Учителят купи {item} за 3 254 257,5 на 15.03.2024." for item in ITEMS]
+    for item, text in zip(ITEMS, any_translator.translate(lines, **search), strict=True):
+        assert [text.count(kept) for kept in (item, "3,254,257.5", "15.03.2024")] == [1, 1, 1]
+
+
+def test_a_term_takes_its_place(translator):
+    lines = ["Ерудитът купи книга.", "Ерудит"]
+    assert translator.translate(lines, glossary={"ерудит": "luminary"}) == [
+        "The luminary bought a book.",
+        "Luminary",
+    ]
+
+
+def test_an_unseen_name_is_spelt_in_latin_letters(any_translator):
+    assert "Shterev" in any_translator.translate(["Учителят Щерев купи книга."])[0]
+
+
+def test_loops_are_mended(any_translator):
+    words = " ".join(SOURCES).replace(".", "").replace("?", "").lower().split()
+    lines = [" ".join(dict.fromkeys(words[start::3][:9])) for start in range(10)]
+    raw, mended = (any_translator.translate(lines, raw=raw, temperature=3) for raw in (True, False))
+    assert any(map(has_loop, lines, raw))
+    assert not any(map(has_loop, lines, mended))
