@@ -11,7 +11,7 @@ from bgnmt import storage
 from bgnmt.progress import Progress
 from bgnmt.text.windows import windows
 from bgnmt.training.signals import StopRequest
-from bgnmt.translating.doubts import weight
+from bgnmt.translating.doubts import severity
 from bgnmt.translating.translator import Translator
 
 
@@ -45,7 +45,7 @@ def write_corpus(
             if stop.made or written.seconds > 60 * minutes:
                 break
             for line, (best,) in zip(window, translator.n_best(window, 1, beam=beam), strict=True):
-                if not weight(best.doubts):
+                if not severity(best.doubts):
                     pair = dict(zip(translator.direction(), (line, best.text), strict=True))
                     file.write(f"{json.dumps(pair, ensure_ascii=False)}\n".encode())
             file.flush()

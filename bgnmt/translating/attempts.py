@@ -160,8 +160,8 @@ class Attempts:
 
 def _is_better(second: _Candidate, first: _Candidate) -> bool:
     new, old = second.translation, first.translation
-    if doubts.weight(new.doubts) != doubts.weight(old.doubts) or not first.missing_names:
-        return doubts.weight(new.doubts) <= doubts.weight(old.doubts)
+    if doubts.severity(new.doubts) != doubts.severity(old.doubts) or not first.missing_names:
+        return doubts.severity(new.doubts) <= doubts.severity(old.doubts)
     has_dropped_name = _capitalised_words(old.text) < _capitalised_words(new.text)
     spelling_cost = new.log_probability - old.log_probability
     return has_dropped_name or spelling_cost > KNOWN_NAME_COST * first.missing_names

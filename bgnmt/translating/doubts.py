@@ -45,7 +45,7 @@ def missing(kind: str, text: str) -> str:
     return f"{what} is missing or repeated"
 
 
-def weight(reasons: Iterable[str]) -> int:
+def severity(reasons: Iterable[str]) -> int:
     """Return how bad a translation with these doubts is."""
     return sum(SEVERITIES.get(reason, MISSING_SEVERITY) for reason in reasons)
 

@@ -119,7 +119,7 @@ def _halving_point(sentence: Sentence) -> int:
 
 
 def _cuts_to_try(sentence: Sentence, best: Translation) -> list[int]:
-    has_fault = doubts.weight(best.doubts) > 0
+    has_fault = doubts.severity(best.doubts) > 0
     if not has_fault and not doubts.is_short(sentence.plain, best.text, SUSPICIOUS_SHARE):
         return []
     words = hide(sentence.plain, sentence.copies)
@@ -130,6 +130,6 @@ def _cuts_to_try(sentence: Sentence, best: Translation) -> list[int]:
 
 
 def _pieces_are_better(pieces: Translation, whole: Translation) -> bool:
-    if doubts.weight(pieces.doubts) != doubts.weight(whole.doubts):
-        return doubts.weight(pieces.doubts) < doubts.weight(whole.doubts)
+    if doubts.severity(pieces.doubts) != doubts.severity(whole.doubts):
+        return doubts.severity(pieces.doubts) < doubts.severity(whole.doubts)
     return doubts.length(pieces.text) > LONGER_BY * doubts.length(whole.text) + doubts.SHORT_SLACK

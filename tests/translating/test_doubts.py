@@ -19,8 +19,9 @@ def test_each_reason_is_logged_once_with_its_lines(caplog):
 
 
 def test_a_lost_number_is_worse_than_any_other_doubt():
-    lost = doubts.weight([doubts.missing("number", "5")])
-    assert lost > doubts.weight([doubts.SHORT, doubts.LOOP]) > doubts.weight([doubts.UNLIKELY]) == 0
+    lost = doubts.severity([doubts.missing("number", "5")])
+    assert lost > doubts.severity([doubts.SHORT, doubts.LOOP]) > 0
+    assert doubts.severity([doubts.UNLIKELY]) == 0
 
 
 @pytest.mark.parametrize(
