@@ -1,6 +1,7 @@
 """The one exception that reaches users as a message and not as a traceback."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 
 class UserError(Exception):
@@ -9,14 +10,13 @@ class UserError(Exception):
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the known name nearest to a misspelt one."""
-    from difflib import get_close_matches
-
-    known = list(known)
-    same_ending = [other for other in known if other.split(".")[-1] == name.split(".")[-1]]
-    initials = [
-        o
-        for o in known
-        if "".join(w[0] for w in o.split(".")[-1].split("_")) == name.split(".")[-1]
-    ]
-    nearest = same_ending or initials or get_close_matches(name, known, n=1, cutoff=0)
+    ending = name.split(".")[-1]
+    endings = {other: other.split(".")[-1] for other in known}
+    same_ending = [other for other in endings if endings[other] == ending]
+    abbreviated = [other for other in endings if _initials(endings[other]) == ending]
+    nearest = same_ending or abbreviated or get_close_matches(name, endings, n=1, cutoff=0)
     return f"Did you mean {nearest[0]}?"
+
+
+def _initials(name: str) -> str:
+    return "".join(word[0] for word in name.split("_"))

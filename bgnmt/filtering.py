@@ -38,34 +38,37 @@ WEAK_SHARE, MIN_LANGUAGE_BYTES = 0.2, 30
 
 
 @dataclass
-class Judge:
-    """One model, in one direction."""
+class Scorer:
+    """Scores pairs with one model, in one direction."""
 
     translator: Translator
-    backwards: bool
-    into: str
+    backwards: bool  # whether it translates the pairs' targets into their sources
+    into: str  # the language that it translates into
     sample: Sequence[Pair]  # where unrelated sources come from
 
     def __post_init__(self) -> None:
-        self.networks = [FrozenModel(model) for model in self.translator.models]
-        self.unrelated = sorted({source for source, _ in self._turned(self.sample)}, key=_by_length)
+        self.ensemble = [FrozenModel(model) for model in self.translator.models]
+        sources = {source for source, _ in self._oriented(self.sample)}
+        self.unrelated = sorted(sources, key=lambda source: (len(source), source))
         self.lengths = [len(source) for source in self.unrelated]
 
     def __call__(self, pairs: Sequence[Pair]) -> np.ndarray:
         """Return each pair's score, and the log-probability that its target ends where it does."""
-        pairs = self._turned(pairs)
+        pairs = self._oriented(pairs)
         actual = self._log_probabilities(pairs)
         baseline = self._log_probabilities([(self._another(s), t) for s, t in pairs])
         scores = [a.mean() - b.mean() for a, b in zip(actual, baseline, strict=True)]
         return np.array([scores, [tokens[-1] for tokens in actual]])
 
-    def _turned(self, pairs: Sequence[Pair]) -> list[Pair]:
+    def _oriented(self, pairs: Sequence[Pair]) -> list[Pair]:
         return [pair[::-1] if self.backwards else pair for pair in pairs]
 
     def _another(self, source: str) -> str:
         """Return another source of about the same length."""
         place = min(int(np.searchsorted(self.lengths, len(source))), len(self.lengths) - 1)
-        return self.unrelated[abs(place - 1) if self.unrelated[place] == source else place]
+        if self.unrelated[place] == source:
+            place = place - 1 if place > 0 else 1
+        return self.unrelated[place]
 
     def _log_probabilities(self, pairs: Sequence[Pair]) -> list[np.ndarray]:
         """Of a pair that is too long for the model, score the start of each side."""
@@ -76,12 +79,8 @@ class Judge:
             source, target = map(tokenizer.encode, pair)
             target = target[: max(room // 2, room - len(source))]
             joined.append(join_pair(tag + source[: room - len(target)], target))
-        found = {n: target for n, _, target in token_log_probabilities(self.networks, joined)}
+        found = {n: target for n, _, target in token_log_probabilities(self.ensemble, joined)}
         return [found[n] for n in range(len(joined))]
-
-
-def _by_length(text: str) -> tuple[int, str]:
-    return len(text), text
 
 
 def filter_pairs(
@@ -92,29 +91,30 @@ def filter_pairs(
     With `keep`, drop the lowest scores too, until at most that share of all pairs is left.
     """
     settings = translators[0].recipe.data.model_copy(update={"filter": True})
-    if len(languages := {corpus.language_pair(settings) for corpus in corpora}) > 1:
+    languages = corpora[0].language_pair(settings)
+    if any(corpus.language_pair(settings) != languages for corpus in corpora):
         raise UserError("The corpora are in different languages. Filter each on its own.")
-    ways = _ways(translators, pair := languages.pop())
+    uses = _uses(translators, languages)
     selection = Selection(corpora, settings, scratch)
     scored = selection.keep
     sample = list(selection.pairs(every=max(1, int(scored.sum()) // SAMPLE_PAIRS)))
     if any(len({each[side] for each in sample}) < MIN_PAIRS for side in (0, 1)):
         raise UserError(f"Filtering needs at least {MIN_PAIRS} different pairs to compare.")
-    judges = [Judge(*way, sample[::2]) for way in ways]
+    scorers = [Scorer(*use, sample[::2]) for use in uses]
 
     scores, ends = np.zeros((2, len(scored)), np.float32)
     with Progress("Scoring", "pairs", int(scored.sum())) as progress:
         for chunk, span in selection.chunk_spans():
             if pairs := chunk.pairs(chunk.keep):
-                verdicts = np.stack([judge(pairs) for judge in judges])
+                verdicts = np.stack([scorer(pairs) for scorer in scorers])
                 scores[span][chunk.keep] = verdicts[:, 0].mean(axis=0)
                 ends[span][chunk.keep] = verdicts[:, 1].min(axis=0)
                 progress.advance(len(pairs))
-    noise = np.mean([judge(_misaligned(sample[1::2]))[0] for judge in judges], axis=0)
+    noise = np.mean([scorer(_misaligned(sample[1::2]))[0] for scorer in scorers], axis=0)
     related = scored & (scores > noise_threshold(scores[scored], noise))
 
     weak = scores < np.quantile(scores[related], WEAK_SHARE) if related.any() else scored
-    _drop_other_languages(selection, scored & weak, pair)
+    _drop_other_languages(selection, scored & weak, languages)
     for span in selection.spans.values():
         odd = unusualness(selection.lengths[span], related[span])
         incomplete = (odd > VERY_UNUSUAL) | ((odd > UNUSUAL) & (ends[span] < UNLIKELY_END))
@@ -126,16 +126,16 @@ def filter_pairs(
     return selection
 
 
-def _ways(translators: Sequence[Translator], languages: Pair) -> list[tuple[Translator, bool, str]]:
+def _uses(models: Sequence[Translator], languages: Pair) -> list[tuple[Translator, bool, str]]:
     """Return each model with each direction between these languages that it knows."""
-    ways = []
-    for translator in translators:
+    uses = []
+    for translator in models:
         known = [d for d in translator.recipe.data.directions if set(d) == set(languages)]
         if not known:
             model = translator.folders[0].path
             raise UserError(f"{model} does not translate between {' and '.join(languages)}.")
-        ways += [(translator, direction != languages, direction[1]) for direction in known]
-    return ways
+        uses += [(translator, direction != languages, direction[1]) for direction in known]
+    return uses
 
 
 def _misaligned(pairs: Sequence[Pair]) -> list[Pair]:

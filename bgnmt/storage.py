@@ -179,7 +179,10 @@ def remove_drafts(folder: Path, of: str = "*", older_than: float = float("-inf")
     for draft in folder.glob(f".{of}.*.draft"):
         with suppress(FileNotFoundError):  # its writer is alive, and has just finished it
             if time.time() - draft.stat().st_mtime > older_than:
-                shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+                if draft.is_dir():
+                    shutil.rmtree(draft)
+                else:
+                    draft.unlink()
 
 
 def _draft_for(path: Path) -> Path:

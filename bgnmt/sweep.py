@@ -69,11 +69,9 @@ def read_variants(name: str, changes: Settings) -> Variants:
         if not re.fullmatch(r"\w[\w.+-]*", variant) or not isinstance(table, dict):
             raise UserError(f"{path}: {variant} must be a table, named in letters, digits and -.")
         own = flatten(table)
-        layered = load_settings(str(own.pop("base", base)))
-        for layer in (shared, own, changes):
-            layered = overlay(layered, layer)
-        Recipe.resolve(layered)  # a mistake in the last variant must not wait for the first
-        settings[variant] = layered
+        recipe = load_settings(str(own.pop("base", base)))
+        settings[variant] = overlay(recipe, shared, own, changes)
+        Recipe.resolve(settings[variant])  # a mistake in the last must not wait for the first
     return Variants(settings=settings)
 
 
@@ -203,7 +201,7 @@ class Sweep:
 def _bleu(runs: list[Result]) -> tuple[float, float]:
     """Return the mean BLEU, and the uncertainty that `_uncertainty` names."""
     scores = [run.bleu for run in runs]
-    return fmean(scores), stdev(scores) if len(runs) > 1 else runs[0].bleu_confidence
+    return fmean(scores), (stdev(scores) if len(runs) > 1 else runs[0].bleu_confidence)
 
 
 def _uncertainty(seeds: int) -> str:

@@ -47,46 +47,45 @@ class Chunk:
     def pairs(self, chosen: np.ndarray) -> list[Pair]:
         """Read the pairs that `chosen` marks."""
         lines = compress(self.path.read_bytes().decode().split("\n"), chosen.tolist())
-        return [line.partition("\t")[::2] for line in lines]
+        return [(source, target) for source, target in (line.split("\t") for line in lines)]
 
 
-def checked_batches(corpus: Corpus, settings: DataSettings) -> Iterator[list[Pair]]:
+def read_checked(corpus: Corpus, settings: DataSettings) -> Iterator[list[Pair]]:
     """Yield a corpus in parts, and stop at one whose sides are not in their languages."""
     languages = corpus.language_pair(settings)
     labels_hold, done = True, 0
-    for batch in _batches(corpus.pairs(settings)):
+    for part in _parts(corpus.pairs(settings)):
         if done == 0:
-            if labels_hold := check_sides(batch, *languages, str(corpus)):
-                check_languages(batch, *languages, str(corpus))
-            notices = (tokenized_notice(side, str(corpus)) for side in zip(*batch, strict=True))
+            labels_hold = check_sides(part, *languages, str(corpus))
+            if labels_hold:
+                check_languages(part, *languages, str(corpus))
+            notices = (tokenized_notice(side, str(corpus)) for side in zip(*part, strict=True))
             if notice := next(filter(None, notices), None):
                 log.warning(notice)
-        elif labels_hold and len(batch) > CHUNK_PAIRS / 4:  # as when files were joined wrongly
-            check_sides(batch, *languages, f"{corpus} after pair {done:,}")
-        done += len(batch)
-        yield batch
+        elif labels_hold and len(part) > CHUNK_PAIRS / 4:  # as when files were joined wrongly
+            check_sides(part, *languages, f"{corpus} after pair {done:,}")
+        done += len(part)
+        yield part
     if not done:
         raise UserError(f"There is no text in {corpus}.")
 
 
-def _batches(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
-    batch, characters = [], 0
+def _parts(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
+    part, characters = [], 0
     for pair in pairs:
-        batch.append(pair)
+        part.append(pair)
         characters += len(pair[0]) + len(pair[1])
-        if len(batch) == CHUNK_PAIRS or characters > CHUNK_CHARACTERS:
-            yield batch
-            batch, characters = [], 0
-    if batch:
-        yield batch
+        if len(part) == CHUNK_PAIRS or characters > CHUNK_CHARACTERS:
+            yield part
+            part, characters = [], 0
+    if part:
+        yield part
 
 
 def write_chunks(corpora: Sequence[Corpus], settings: DataSettings, scratch: Path) -> list[Chunk]:
     """Normalise the corpora into files in `scratch`."""
-    raw = (
-        (n, pairs) for n, each in enumerate(corpora) for pairs in checked_batches(each, settings)
-    )
-    jobs = ((Chunk(i, n, scratch / f"chunk-{i}"), pairs) for i, (n, pairs) in enumerate(raw))
+    raw = ((n, part) for n, corpus in enumerate(corpora) for part in read_checked(corpus, settings))
+    jobs = ((Chunk(i, n, scratch / f"chunk-{i}"), part) for i, (n, part) in enumerate(raw))
     chunks = []
     with Progress("Cleaning", "pairs") as progress:
         for chunk in parallel_map(partial(_write_chunk, longest_sentence(settings) + 1), jobs):

@@ -46,7 +46,7 @@ KNOWN = {
 }
 
 
-class Source(NamedTuple):
+class PublicCorpus(NamedTuple):
     """Where a corpus is, and whose."""
 
     name: str  # of the folder that it goes to
@@ -54,75 +54,74 @@ class Source(NamedTuple):
     credit: str
 
 
-def find_source(name: str, languages: tuple[str, str], mirror: str | None = None) -> Source:
+def find_source(name: str, languages: tuple[str, str], mirror: str | None = None) -> PublicCorpus:
     """Look up europarl, a name in KNOWN, or an OPUS corpus given as NAME:VERSION."""
     if name.lower() == "europarl":
         if "en" not in languages:
             raise UserError("Europarl v7 pairs each language with en. Try Europarl:v8, from OPUS.")
         source, target = languages
         other = target if source == "en" else source
-        return Source(
-            "europarl", f"{mirror or EUROPARL}/europarl/v7/{other}-en.tgz", EUROPARL_CREDIT
-        )
+        url = f"{mirror or EUROPARL}/europarl/v7/{other}-en.tgz"
+        return PublicCorpus("europarl", url, EUROPARL_CREDIT)
     if name.lower() in KNOWN:
-        folder, (corpus, version, whose) = name.lower(), KNOWN[name.lower()]
+        folder, (title, version, whose) = name.lower(), KNOWN[name.lower()]
     elif match := re.fullmatch(r"(\w[\w.-]*):(\w[\w.-]*)", name, re.ASCII):
-        corpus, version = match.groups()
-        folder, whose = f"{corpus}-{version}", "see the README and LICENSE beside it for its terms"
+        title, version = match.groups()
+        folder, whose = f"{title}-{version}", "see the README and LICENSE beside it for its terms"
     else:
         raise UserError(
             f"There is no corpus {name}. Name europarl, {', '.join(KNOWN)}, or any corpus of "
             "https://opus.nlpl.eu with its version, as in DGT:v2019."
         )
-    url = f"{mirror or OPUS}/OPUS-{corpus}/{version}/moses/{'-'.join(sorted(languages))}.txt.zip"
-    return Source(folder, url, f"{corpus} {version}: {whose}. {OPUS_CREDIT}")
+    url = f"{mirror or OPUS}/OPUS-{title}/{version}/moses/{'-'.join(sorted(languages))}.txt.zip"
+    return PublicCorpus(folder, url, f"{title} {version}: {whose}. {OPUS_CREDIT}")
 
 
-def download(source: Source, languages: tuple[str, str], out: Path) -> list[Path]:
+def download(corpus: PublicCorpus, languages: tuple[str, str], out: Path) -> list[Path]:
     """Put the two sides in `out/NAME/train.LANGUAGE`, unless they are there, and return them.
 
     An unfinished archive stays beside that folder, and the next call goes on with it.
     """
-    folder = out / source.name
+    folder = out / corpus.name
     sides = [folder / f"train.{language}" for language in languages]
     if all(path.is_file() for path in [*sides, folder / CREDIT]):
         return sides
     storage.check_replaceable(folder)
-    archive = out / f".{source.name}.{zlib.crc32(source.url.encode()):08x}.partial"
+    archive = out / f".{corpus.name}.{zlib.crc32(corpus.url.encode()):08x}.partial"
     with storage.whole_folder(folder) as draft:
-        _fetch(source, archive)
+        _fetch(corpus, archive)
         try:
             _unpack(archive, [path.name for path in sides], draft)
         # The archive's own checksums also show if it changed on the server between two tries.
         except (tarfile.TarError, BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
             archive.unlink()
-            raise UserError(f"{source.url} is not a whole archive: {error}. Try again.") from None
+            raise UserError(f"{corpus.url} is not a whole archive: {error}. Try again.") from None
         except (ValueError, RuntimeError) as error:  # the latter, as for Deflate64 or a password
             archive.unlink()
-            raise UserError(f"Cannot use {source.url}: {error}.") from None
-        (draft / CREDIT).write_text(f"{source.credit}\n{source.url}\n", encoding="utf-8")
+            raise UserError(f"Cannot use {corpus.url}: {error}.") from None
+        (draft / CREDIT).write_text(f"{corpus.credit}\n{corpus.url}\n", encoding="utf-8")
     archive.unlink()
     return sides
 
 
-def _fetch(source: Source, path: Path) -> None:
+def _fetch(corpus: PublicCorpus, path: Path) -> None:
     """Try again for as long as that brings more of the file, and a few times when it does not."""
-    pauses, most = iter(RETRY_PAUSES), _size(path)
+    pauses, received = iter(RETRY_PAUSES), _size(path)
     while True:
         try:
-            return _fetch_rest(source, path)
+            return _fetch_rest(corpus, path)
         except (OSError, ValueError, http.client.HTTPException) as error:
             status = getattr(error, "code", 0)
-            if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and most:  # we have it all
+            if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and received:  # all of it
                 return None
-            if _size(path) > most:
-                pauses, most = iter(RETRY_PAUSES), _size(path)
+            if _size(path) > received:
+                pauses, received = iter(RETRY_PAUSES), _size(path)
             is_final = 400 <= status < 500 and status not in (408, 429)
             if is_final or isinstance(error, ValueError) or (pause := next(pauses, None)) is None:
                 hint = "Check the name and the version." if status == 404 else "Try again later."
                 kept = f" The same command goes on from {path}." if _size(path) else ""
-                raise UserError(f"Cannot download {source.url}: {error}. {hint}{kept}") from None
-            log.warning(f"Downloading {source.name}: {error}. Trying again in {pause} s.")
+                raise UserError(f"Cannot download {corpus.url}: {error}. {hint}{kept}") from None
+            log.warning(f"Downloading {corpus.name}: {error}. Trying again in {pause} s.")
             time.sleep(pause)
 
 
@@ -130,15 +129,15 @@ def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
-def _fetch_rest(source: Source, path: Path) -> None:
+def _fetch_rest(corpus: PublicCorpus, path: Path) -> None:
     headers = {"Range": f"bytes={_size(path)}-"} if _size(path) else {}
     with (
-        urlopen(Request(source.url, headers=headers), timeout=TIMEOUT_SECONDS) as reply,
+        urlopen(Request(corpus.url, headers=headers), timeout=TIMEOUT_SECONDS) as reply,
         path.open("ab" if reply.status == HTTPStatus.PARTIAL_CONTENT else "wb") as file,
     ):
         start = file.tell()
         size = None if reply.length is None else start + reply.length
-        with Progress(f"Downloading {source.name}", "bytes", size, done=start) as progress:
+        with Progress(f"Downloading {corpus.name}", "bytes", size, done=start) as progress:
             while block := reply.read1(256_000):
                 progress.advance(file.write(block))
         if size is not None and file.tell() != size:
@@ -148,10 +147,12 @@ def _fetch_rest(source: Source, path: Path) -> None:
 def _unpack(archive: Path, sides: list[str], folder: Path) -> None:
     """Copy the wanted members to names of our choosing. No path in the archive is ever used."""
     for member, open_member in _members(archive):
+        if is_hidden(str(member)):
+            continue
         name = member.name if member.name in ("README", "LICENSE") else f"train{member.suffix}"
-        if name in sides and (folder / name).exists() and not is_hidden(str(member)):
+        if name in sides and (folder / name).exists():
             raise ValueError(f"it holds several files that end in {member.suffix}")
-        if name in [*sides, "README", "LICENSE"] and not is_hidden(str(member)):
+        if name in [*sides, "README", "LICENSE"]:
             with (folder / name).open("wb") as file:
                 shutil.copyfileobj(open_member(), file)
     counts = []

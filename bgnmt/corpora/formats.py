@@ -124,9 +124,8 @@ def _record_pairs(
         if missing := [key for key in keys if key not in fields]:
             raise UserError(f"{file}, record {number}: there is no key {missing[0]}.")
         source, target = (_cell_text(fields[key]) for key in keys)
-        if any(isinstance(fields[key], list | bytes) for key in keys) or not _is_text(
-            source + target
-        ):
+        is_list_or_bytes = any(isinstance(fields[key], list | bytes) for key in keys)
+        if is_list_or_bytes or not _is_text(source + target):
             raise UserError(f"{file}, record {number}: {' and '.join(keys)} must each be text.")
         yield source, target
 
@@ -185,11 +184,13 @@ def _read_workbook(file: TextFile, languages: Pair, columns: Pair | None) -> Ite
     with file.open_bytes() as binary, _refusing(file, "Excel", *faults):
         book = openpyxl.load_workbook(binary, read_only=True, data_only=True)
         sheets = [sheet for sheet in book.worksheets if next(rows(sheet), None)]
-        if len(sheets) > 1 and not (sheets := list(filter(has_header, sheets))):
-            raise UserError(
-                f"{file} has several sheets. Head the columns of those that hold pairs with "
-                f"{' and '.join(languages)}."
-            )
+        if len(sheets) > 1:
+            sheets = list(filter(has_header, sheets))
+            if not sheets:
+                raise UserError(
+                    f"{file} has several sheets. Head the columns of those that hold pairs with "
+                    f"{' and '.join(languages)}."
+                )
         for sheet in sheets:
             yield from table_pairs(f"{file}, sheet {sheet.title}", rows(sheet), languages, columns)
 
@@ -288,9 +289,8 @@ def _read_zip(file: TextFile, languages: Pair, columns: Pair | None) -> Iterator
             f"{file} must hold one file that ends in .{languages[0]} and one that ends in "
             f".{languages[1]}. It holds: {', '.join(names[:10]) or 'nothing'}."
         )
-    return read_pairs(
-        [_ZipMember(file.path, file.encoding, m) for m in members], languages, columns
-    )
+    files = [_ZipMember(file.path, file.encoding, member) for member in members]
+    return read_pairs(files, languages, columns)
 
 
 def is_hidden(member: str) -> bool:

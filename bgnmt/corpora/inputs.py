@@ -39,7 +39,7 @@ class Corpus:
         """Yield the pairs as they are written."""
         source, target = self.language_pair(settings)
         if self.is_reversed:
-            return ((b, a) for a, b in read_pairs(self.files, (target, source), self.columns))
+            return (pair[::-1] for pair in read_pairs(self.files, (target, source), self.columns))
         return read_pairs(self.files, (source, target), self.columns)
 
     def reversed(self, settings: DataSettings) -> "Corpus":
@@ -63,7 +63,8 @@ class Corpus:
             found.update(cell for line in lines for cell in line.split("\t"))
             with suppress(UserError):  # then it is no table
                 found.update(cell for _, row in parse_table("", iter(lines)) for cell in row)
-        if not (found := set(filter(str.strip, found))):
+        found = set(filter(str.strip, found))
+        if not found:
             raise UserError(f"There is no text in {file}, so it would exclude nothing.")
         return found
 
@@ -80,9 +81,8 @@ class Inputs:
 
     def paths(self) -> list[Path | None]:
         """Return the text files. None is standard input."""
-        return [
-            f.path for corpus in (*self.train, *self.valid, *self.exclude) for f in corpus.files
-        ]
+        corpora = [*self.train, *self.valid, *self.exclude]
+        return [file.path for corpus in corpora for file in corpus.files]
 
     def refuse_pipes(self, reason: str) -> None:
         """Stop, with this reason, unless all the text can be read more than once."""

@@ -9,40 +9,42 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bgnmt.storage import check_replaceable, whole_folder
+from bgnmt.text.english import english_article
 
 SIZES = {"train": 6000, "dev": 200, "test": 300}
+_PRESENT, _PAST, _FUTURE = range(3)
 
 
 def _table(text: str) -> list[list[str]]:
     return [line.split() for line in text.strip().splitlines()]
 
 
-# Gender; singular, with the article, plural, with the article; the English singular and plural.
+# Gender; the singular, with the article, and in English; the same for the plural.
 _PEOPLE = _table("""
-    m учител учителят учители учителите teacher teachers
-    m лекар лекарят лекари лекарите doctor doctors
-    m студент студентът студенти студентите student students
-    m съсед съседът съседи съседите neighbour neighbours
-    m войник войникът войници войниците soldier soldiers
-    f жена жената жени жените woman women
-    f актриса актрисата актриси актрисите actress actresses
-    f кралица кралицата кралици кралиците queen queens
-    n дете детето деца децата child children
-    n момче момчето момчета момчетата boy boys
-    n момиче момичето момичета момичетата girl girls
+    m учител учителят teacher учители учителите teachers
+    m лекар лекарят doctor лекари лекарите doctors
+    m студент студентът student студенти студентите students
+    m съсед съседът neighbour съседи съседите neighbours
+    m войник войникът soldier войници войниците soldiers
+    f жена жената woman жени жените women
+    f актриса актрисата actress актриси актрисите actresses
+    f кралица кралицата queen кралици кралиците queens
+    n дете детето child деца децата children
+    n момче момчето boy момчета момчетата boys
+    n момиче момичето girl момичета момичетата girls
 """)
 _THINGS = _table("""
-    m стол стола столове столовете chair chairs
-    m часовник часовника часовници часовниците clock clocks
-    m телефон телефона телефони телефоните phone phones
-    m чадър чадъра чадъри чадърите umbrella umbrellas
-    f книга книгата книги книгите book books
-    f маса масата маси масите table tables
-    f кола колата коли колите car cars
-    f чанта чантата чанти чантите bag bags
-    n легло леглото легла леглата bed beds
-    n палто палтото палта палтата coat coats
-    n огледало огледалото огледала огледалата mirror mirrors
+    m стол стола chair столове столовете chairs
+    m часовник часовника clock часовници часовниците clocks
+    m телефон телефона phone телефони телефоните phones
+    m чадър чадъра umbrella чадъри чадърите umbrellas
+    f книга книгата book книги книгите books
+    f маса масата table маси масите tables
+    f кола колата car коли колите cars
+    f чанта чантата bag чанти чантите bags
+    n легло леглото bed легла леглата beds
+    n палто палтото coat палта палтата coats
+    n огледало огледалото mirror огледала огледалата mirrors
 """)
 # Masculine, feminine, neuter, plural; English.
 _TRAITS = _table("""
@@ -60,15 +62,15 @@ _QUALITIES = _table("""
     червен червена червено червени red
     скъп скъпа скъпо скъпи expensive
 """)
-# Present, past and future, each singular and plural; the English base, -s and past forms.
+# Present, past and future in the singular, then in the plural; the English base, -s and past forms.
 _VERBS = _table("""
-    купува купуват купи купиха купи купят buy buys bought
-    продава продават продаде продадоха продаде продадат sell sells sold
-    вижда виждат видя видяха види видят see sees saw
-    намира намират намери намериха намери намерят find finds found
-    избира избират избра избраха избере изберат choose chooses chose
-    взема вземат взе взеха вземе вземат take takes took
-    рисува рисуват нарисува нарисуваха нарисува нарисуват draw draws drew
+    купува купи купи купуват купиха купят buy buys bought
+    продава продаде продаде продават продадоха продадат sell sells sold
+    вижда видя види виждат видяха видят see sees saw
+    намира намери намери намират намериха намерят find finds found
+    избира избра избере избират избраха изберат choose chooses chose
+    взема взе вземе вземат взеха вземат take takes took
+    рисува нарисува нарисува рисуват нарисуваха нарисуват draw draws drew
 """)
 
 
@@ -81,31 +83,32 @@ class _Phrase(NamedTuple):
 def _noun_phrase(rng: random.Random, subject: bool) -> _Phrase:
     gender, *forms = rng.choice(_PEOPLE if subject else _THINGS)
     plural, definite = rng.random() < 0.4, subject or rng.random() < 0.5
-    bg, en = forms[2 * plural + definite], forms[4 + plural]
+    noun, definite_noun, en = forms[3:] if plural else forms[:3]
+    bg = definite_noun if definite else noun
     if rng.random() < 0.6:
-        adjective = rng.choice(_TRAITS if subject else _QUALITIES)
-        form = 3 if plural else "mfn".index(gender)
-        word = adjective[form]
+        m, f, n, pl, english = rng.choice(_TRAITS if subject else _QUALITIES)
+        adjectives = {"m": m, "f": f, "n": n, "pl": pl}
         if definite:  # the article moves from the noun to the adjective
-            masculine = adjective[3] + ("ят" if subject else "я")
-            word = [masculine, word + "та", word + "то", word + "те"][form]
-        bg, en = f"{word} {forms[2 * plural]}", f"{adjective[4]} {en}"
-    article = "the " if definite else "" if plural else "an " if en[0] in "aeiou" else "a "
-    return _Phrase(bg, article + en, plural)
+            masculine = pl + ("ят" if subject else "я")
+            adjectives = {"m": masculine, "f": f + "та", "n": n + "то", "pl": pl + "те"}
+        bg, en = f"{adjectives['pl' if plural else gender]} {noun}", f"{english} {en}"
+    if definite or not plural:
+        en = f"{'the' if definite else english_article(en)} {en}"
+    return _Phrase(bg, en, plural)
 
 
 def _sentence(rng: random.Random) -> tuple[str, str]:
     who, what = _noun_phrase(rng, subject=True), _noun_phrase(rng, subject=False)
     *forms, base, with_s, past = rng.choice(_VERBS)
-    tense = rng.randrange(3)
-    verb = forms[2 * tense + who.plural]
-    bg_verb = f"ще {verb}" if tense == 2 else verb
+    tense = rng.choice([_PRESENT, _PAST, _FUTURE])
+    verb = (forms[3:] if who.plural else forms[:3])[tense]
+    bg_verb = f"ще {verb}" if tense == _FUTURE else verb
     auxiliary = ["do" if who.plural else "does", "did", "will"][tense]
     mood = rng.choice(["statement", "statement", "negation", "question"])
     if mood == "question":
         bg, en = f"{who.bg} {bg_verb} ли {what.bg}?", f"{auxiliary} {who.en} {base} {what.en}?"
     elif mood == "negation":
-        bg = f"{who.bg} {'няма да' if tense == 2 else 'не'} {verb} {what.bg}."
+        bg = f"{who.bg} {'няма да' if tense == _FUTURE else 'не'} {verb} {what.bg}."
         en = f"{who.en} {auxiliary} not {base} {what.en}."
     else:
         en_verb = [base if who.plural else with_s, past, f"will {base}"][tense]

@@ -19,8 +19,8 @@ from bgnmt.corpora.chunks import (
     SOURCE_KEY,
     TARGET_KEY,
     Chunk,
-    checked_batches,
     longest_sentence,
+    read_checked,
     write_chunks,
 )
 from bgnmt.corpora.inputs import Corpus, Inputs
@@ -90,7 +90,8 @@ class Selection:
         """Yield each chunk with its place among all pairs."""
         start = 0
         for chunk in self.chunks:
-            yield chunk, slice(start, start := start + len(chunk.keys))
+            yield chunk, slice(start, start + len(chunk.keys))
+            start += len(chunk.keys)
 
     @property
     def keep(self) -> np.ndarray:
@@ -179,7 +180,8 @@ def select_pairs(inputs: Inputs, settings: DataSettings, scratch: Path) -> Selec
     excluded = [(file, file.sentences(settings)) for file in inputs.exclude]
     selection = Selection(inputs.train, settings, scratch)
     for file, sentences in excluded:
-        if not (found := selection.having(sentences)).any():
+        found = selection.having(sentences)
+        if not found.any():
             log.info(f"No training pair has a sentence of {file}.")
         selection.drop(Reason.EXCLUDED, found)
     if not valid:
@@ -196,7 +198,7 @@ def select_pairs(inputs: Inputs, settings: DataSettings, scratch: Path) -> Selec
 
 def read_valid(corpus: Corpus, settings: DataSettings) -> ValidText:
     """Read pairs to score a model on, as they are written."""
-    pairs = [pair for batch in checked_batches(corpus, settings) for pair in batch]
+    pairs = [pair for part in read_checked(corpus, settings) for pair in part]
     _few_slips(corpus, np.array([(len(s), len(t)) for s, t in pairs]), max_share=0)
     name = Path(str(corpus.files[0])).name.partition(".")[0]
     return ValidText(name, corpus.language_pair(settings), pairs)

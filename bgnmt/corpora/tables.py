@@ -81,7 +81,7 @@ def table_pairs(
     """Yield the two columns that are asked for, or that a header names, or else the first two."""
     top = list(islice(rows, HEADER_ROWS))
     skipped, indices = _find_header(name, [cells for _, cells in top], languages, columns)
-    width = max((len(cells) for _, cells in top[max(0, skipped - 1) :][:1]), default=0)
+    width = len(top[max(0, skipped - 1)][1]) if top else 0  # of the header, or else the first row
     source, target = indices
     for number, cells in chain(top[skipped:], rows):
         if len(cells) < width and cells[-1].startswith('"') and cells[-1].count('"') % 2:

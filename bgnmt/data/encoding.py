@@ -33,7 +33,7 @@ from bgnmt.text.tokenizers import Tokenizer
 SUBWORD_SAMPLE_PAIRS = 500_000  # more would not change the common pieces
 VARIED_PAIRS = 500_000  # in all copies together, only so many are offered slots and noise
 USUAL_COPIES = 4
-MAX_TURN = 10
+MAX_CYCLE = 10  # copies, after which fractional weights have been fair to every pair
 MAX_COPIES = 64
 CHARACTERS_PER_TOKEN = 4  # roughly
 
@@ -54,7 +54,7 @@ def _count_chunk(every: int, chunk: Chunk) -> Counter[str]:
     return Counter(" ".join(chain.from_iterable(chunk.pairs(chunk.keep)[::every])).split())
 
 
-def _is_turned(corpus: Corpus, settings: DataSettings) -> bool:
+def _is_learned_backwards(corpus: Corpus, settings: DataSettings) -> bool:
     """Whether a corpus is learned backwards too. Text that a model wrote is never a target."""
     return settings.both_directions and not corpus.back_translated
 
@@ -64,7 +64,7 @@ def epoch_size(selection: Selection) -> tuple[float, float]:
     examples = characters = 0.0
     for chunk in selection.chunks:
         corpus = selection.corpora[chunk.corpus]
-        times = corpus.weight * (2 if _is_turned(corpus, selection.settings) else 1)
+        times = corpus.weight * (2 if _is_learned_backwards(corpus, selection.settings) else 1)
         examples += times * int(chunk.keep.sum())
         characters += times * int(chunk.lengths[chunk.keep].sum())
     return examples, characters
@@ -79,18 +79,17 @@ def count_copies(selection: Selection, settings: Settings) -> int:
     if recipe.data.slots or recipe.data.noise:
         wanted.append(min(USUAL_COPIES, VARIED_PAIRS // examples))
     if recipe.data.bpe_dropout:  # one for each epoch
-        wanted.append(
-            recipe.train.steps * recipe.train.batch_tokens / tokens or recipe.train.epochs
-        )
-    # With a weight of 0.25, or of 1.75, a turn of four epochs is fair to every pair.
+        train = recipe.train
+        wanted.append(train.steps * train.batch_tokens / tokens if train.steps else train.epochs)
+    # With a weight of 0.25, or of 1.75, a cycle of four epochs is fair to every pair.
     weights = [Fraction(corpus.weight).limit_denominator(1000) for corpus in selection.corpora]
-    turn = math.lcm(*(weight.denominator for weight in weights))
-    if turn > MAX_TURN:  # then be roughly fair, and leave no pair out
-        turn = math.ceil(max(USUAL_COPIES, *(1 / corpus.weight for corpus in selection.corpora)))
-    return min(MAX_COPIES, turn * math.ceil(max(wanted) / turn))
+    cycle = math.lcm(*(weight.denominator for weight in weights))
+    if cycle > MAX_CYCLE:  # then be roughly fair, and leave no pair out
+        cycle = math.ceil(max(USUAL_COPIES, *(1 / corpus.weight for corpus in selection.corpora)))
+    return min(MAX_COPIES, cycle * math.ceil(max(wanted) / cycle))
 
 
-class Written(NamedTuple):
+class WrittenShards(NamedTuple):
     """What `ShardWriter` wrote."""
 
     shards: list[Shard]
@@ -109,13 +108,12 @@ class ShardWriter:
     scratch: Path
     folder: Path
 
-    def write(self, selection: Selection) -> Written:
+    def write(self, selection: Selection) -> WrittenShards:
         """Write the shards, and drop from `selection` the pairs that do not fit a row."""
         chunks, (examples, _) = selection.chunks, epoch_size(selection)
         varied_share = min(1, VARIED_PAIRS / min(self.copies, USUAL_COPIES) / examples)
-        encode = partial(
-            self._encode, math.ceil(examples / self.settings.shard_pairs), varied_share
-        )
+        shards_per_copy = math.ceil(examples / self.settings.shard_pairs)
+        encode = partial(self._encode, shards_per_copy, varied_share)
         files, tokens = {}, 0
         with Progress("Encoding", "pairs", int(selection.keep.sum())) as progress:
             for chunk, (fits, parts) in zip(chunks, parallel_map(encode, chunks), strict=True):
@@ -133,7 +131,7 @@ class ShardWriter:
                 shards.append(written)
                 progress.advance()
         copies = list(Counter(copy for copy, _ in sorted(files)).values())
-        return Written(shards, copies, tokens // max(1, len(copies)))
+        return WrittenShards(shards, copies, tokens // max(1, len(copies)))
 
     def _encode(
         self, shards: int, varied_share: float, chunk: Chunk
@@ -161,12 +159,11 @@ class ShardWriter:
     def _directions(self, chunk: Chunk) -> list[Examples]:
         corpus, pairs = self.corpora[chunk.corpus], chunk.pairs(chunk.keep)
         languages = corpus.language_pair(self.settings)
-        ways = [(pairs, languages)]
-        if _is_turned(corpus, self.settings):
-            ways.append(([pair[::-1] for pair in pairs], languages[::-1]))
-        return [
-            Examples(*way, corpus.back_translated, self.tokenizer, self.settings) for way in ways
-        ]
+        rest = corpus.back_translated, self.tokenizer, self.settings
+        directions = [Examples(pairs, languages, *rest)]
+        if _is_learned_backwards(corpus, self.settings):
+            directions.append(Examples([pair[::-1] for pair in pairs], languages[::-1], *rest))
+        return directions
 
     def _pack(self, job: tuple[int, Path]) -> Shard:
         number, file = job

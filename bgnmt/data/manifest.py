@@ -96,7 +96,7 @@ def _inputs_of_version_1(fields: dict[str, Any]) -> Inputs:
         given[option].append(list(islice(words, 2 if takes_two else 1)))
     named = (value.rpartition("=") for (value,) in given["--encoding"])
     encodings = {Path(file): encoding for file, _, encoding in named}  # Path("") is for all files
-    source, _, target = given["--columns"][0][0].partition(",") if given["--tsv"] else "1,2"
+    source, _, target = (given["--columns"][0][0] if given["--tsv"] else "1,2").partition(",")
 
     def files(names: list[str]) -> tuple[TextFile, ...]:
         usual = encodings.get(Path(), "utf-8")

@@ -1,5 +1,6 @@
 """Packing pairs into rows of the context length, so that almost nothing is padding."""
 
+from bisect import bisect_left, insort
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -26,20 +27,22 @@ def pack(lengths: Sequence[int], context: int, multiple: int = 1) -> list[list[i
     """
     rows: list[list[int]] = []
     rows_with_room: list[list[list[int]]] = [[] for _ in range(context + 1)]
-    rooms = 0  # bit n is set while some row has room for exactly n tokens
+    rooms: list[int] = []  # each number of free tokens that some row has, in order
     for pair in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
         length = lengths[pair]
-        if fitting := rooms >> length:
-            room = length + (fitting & -fitting).bit_length() - 1
+        place = bisect_left(rooms, length)
+        if place < len(rooms):
+            room = rooms[place]
             row = rows_with_room[room].pop()
             if not rows_with_room[room]:
-                rooms ^= 1 << room
+                del rooms[place]
         else:
             room, row = context, []
             rows.append(row)
         row.append(pair)
+        if not rows_with_room[room - length]:
+            insort(rooms, room - length)
         rows_with_room[room - length].append(row)
-        rooms |= 1 << (room - length)
     while len(rows) % multiple:
         fullest = max(rows, key=len)
         rows.append([fullest.pop() for _ in range(len(fullest) // 2)])

@@ -48,12 +48,9 @@ def prepare(
     }
     storage.recover(out)
     old = Manifest.read(out / MANIFEST) if (out / MANIFEST).is_file() else None
-
-    def refuse_foreign_files() -> None:
-        storage.check_replaceable(out, [MANIFEST, *old.files] if old else [])
-
+    ours = [MANIFEST, *old.files] if old else []
     if not old or overwrite:
-        refuse_foreign_files()
+        storage.check_replaceable(out, ours)
     with storage.scratch_folder(out) as scratch:
         selection = select_pairs(inputs, recipe.data, scratch)
         _refuse_empty(selection)
@@ -100,20 +97,19 @@ def prepare(
                 files=storage.checksums(draft),
             )
             manifest.write(draft / MANIFEST)
-            refuse_foreign_files()
+            storage.check_replaceable(out, ours)
     return manifest
 
 
 def prepare_sample(folder: Path, recipe_name: str, base: Settings, changes: Settings) -> Path:
     """Prepare the built-in sample under `folder`, and return where the data is."""
     data = Recipe.resolve(overlay(base, changes)).data
-    if {data.source, data.target} != {"bg", "en"}:
+    languages = data.source, data.target
+    if set(languages) != {"bg", "en"}:
         raise UserError("The built-in sample is in bg and en. Give --data for other languages.")
     write_sample(folder / "text")
     train, dev = (
-        Corpus(
-            tuple(TextFile(folder / f"text/{split}.{side}") for side in (data.source, data.target))
-        )
+        Corpus(tuple(TextFile(folder / f"text/{split}.{code}") for code in languages))
         for split in ("train", "dev")
     )
     prepare(Inputs([train], [dev], synthetic=True), folder / "data", recipe_name, base, changes)
@@ -204,8 +200,8 @@ def _write_valid(selection: Selection, folder: Path, held_out: bool) -> list[Val
         for side, file in enumerate(files):
             lines = (pair[side].replace("\r", " ") + "\n" for pair in pairs)
             (folder / file).write_bytes("".join(lines).encode())
-        ways = [(languages, files), (languages[::-1], files[::-1])]
-        for direction, sides in ways if data.both_directions else ways[:1]:
+        backwards = [(languages[::-1], files[::-1])] if data.both_directions else []
+        for direction, sides in [(languages, files), *backwards]:
             name = storage.plain_name(stem) or "valid"
             if len(data.directions) > 1:
                 name += f".{'-'.join(direction)}"

@@ -68,7 +68,8 @@ class RemoteFolder:
         self._threads = ThreadPoolExecutor(CONNECTIONS)
         self._closed = threading.Event()
         self.serves_ranges = True
-        self._recent_file, self._one_download = lru_cache(3)(self._read_sized), threading.Lock()
+        self._recent_file = lru_cache(maxsize=3)(self._read_sized)
+        self._one_download = threading.Lock()
 
     def __str__(self) -> str:
         return self.url
@@ -115,13 +116,13 @@ class RemoteFolder:
                 raise WrongReply("it arrives cut short or altered")
             return reply
 
-        def tell(tries: tenacity.RetryCallState) -> None:
+        def warn(tries: tenacity.RetryCallState) -> None:
             if tries.attempt_number == 8:
                 log.warning(f"{self}/{name} keeps failing. Trying on for {RETRY_SECONDS:.0f} s.")
 
         retrying = tenacity.Retrying(
-            before_sleep=tell,
-            retry=tenacity.retry_if_exception(_may_pass),
+            before_sleep=warn,
+            retry=tenacity.retry_if_exception(_is_temporary),
             wait=tenacity.wait_random_exponential(0.1, max=10),
             sleep=tenacity.sleep_using_event(self._closed),
             stop=tenacity.stop_after_delay(self._retry_seconds) & tenacity.stop_after_attempt(3)
@@ -177,7 +178,7 @@ def _is_refusal(error: BaseException) -> bool:
     )
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_temporary(error: BaseException) -> bool:
     """Whether asking again can help. HTTP's 416 means that the file ends before the range."""
     is_final = isinstance(error, FileNotFoundError) or getattr(error, "status", None) == 416
     return isinstance(error, Exception) and not is_final and not _is_refusal(error)

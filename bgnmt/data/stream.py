@@ -26,10 +26,12 @@ class Split:
 
     @property
     def accumulation(self) -> int:
+        """Micro-batches that each rank runs in an update."""
         return math.ceil(self.rows / (self.ranks * self.max_micro_rows))
 
     @property
     def micro_rows(self) -> int:
+        """Rows in a micro-batch, as few as cover the update."""
         return math.ceil(self.rows / (self.ranks * self.accumulation))
 
 
@@ -46,10 +48,9 @@ class Stream:
         self.copy_starts = np.cumsum([0, *(self.shard_blocks[s].sum() for s in self.copy_shards)])
 
     def micro_batches(self, update: int, split: Split, rank: int) -> np.ndarray:
-        """Return a rank's share of an update (counted from 0), evened out with empty rows."""
-        start, stop = (
-            update * split.rows + r * split.rows // split.ranks for r in (rank, rank + 1)
-        )
+        """Return a rank's rows of an update (counted from 0), evened out with empty rows."""
+        start = update * split.rows + rank * split.rows // split.ranks
+        stop = update * split.rows + (rank + 1) * split.rows // split.ranks
         rows = np.full((split.accumulation * split.micro_rows, self.context), PAD, np.int64)
         if start < stop:
             rows[: stop - start] = self.rows(start, stop)
@@ -77,7 +78,8 @@ class Stream:
         place = np.searchsorted(ends, offset, side="right")
         shard = int(order[place])
         blocks = _permutation(int(self.shard_blocks[shard]), self.seed, epoch, 1 + shard)
-        return shard, blocks[offset - ends[place] :]
+        start = ends[place] - len(blocks)
+        return shard, blocks[offset - start :]
 
 
 @lru_cache(maxsize=8)

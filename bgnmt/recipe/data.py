@@ -60,8 +60,8 @@ class DataSettings(Table):
     @property
     def language_pairs(self) -> list[tuple[str, str]]:
         """The source and target languages of the corpora, the main pair first."""
-        others = (pair.partition(":")[::2] for pair in self.other_pairs.split())
-        return [(self.source, self.target), *others]
+        others = (pair.split(":") for pair in self.other_pairs.split())
+        return [(self.source, self.target), *((source, target) for source, target in others)]
 
     @property
     def directions(self) -> list[tuple[str, str]]:

@@ -1,1 +1,1 @@
-"""Text: downloading, reading and cleaning corpora, tokenizers, and the built-in sample."""
+"""Text: reading and normalising it, its scripts, sentences and slots, and the tokenizers."""

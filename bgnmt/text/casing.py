@@ -71,7 +71,7 @@ class Casing:
 
     def _rarity(self, word: str) -> tuple[float, int]:
         tokens = self.tokenizer.encode(word)
-        return math.inf if UNK in tokens else len(tokens), max(tokens, default=0)
+        return (math.inf if UNK in tokens else len(tokens)), max(tokens, default=0)
 
 
 @lru_cache(maxsize=8)

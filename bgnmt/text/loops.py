@@ -12,15 +12,15 @@ def has_loop(source: str, translation: str) -> bool:
     """Whether the translation repeats words or letters in a way that the source does not."""
     if _STUTTER.search(translation) and not re.search(r"(.{1,8}?)\1{2}", source):
         return True
-    said, written = (_WORD.findall(text.lower()) for text in (source, translation))
-    if _doubled(written) > _doubled(said):
+    source_words, words = _WORD.findall(source.lower()), _WORD.findall(translation.lower())
+    if _doubled(words) > _doubled(source_words):
         return True
     # An inflected word changes its ending, and one word can become several, as "ЕС" does.
-    phrases = max(1, _most_repeated([word[:4] for word in said], 2))
-    topics = [word[:4].lower() for word in _WORD.findall(source) if word[3:] or word.isupper()]
-    if _most_repeated(written, 5) > phrases:
+    phrases = max(1, _most_repeated([word[:4] for word in source_words], 2))
+    topics = [w[:4].lower() for w in _WORD.findall(source) if len(w) > 3 or w.isupper()]
+    if _most_repeated(words, 5) > phrases:
         return True
-    return _most_repeated(written, 3) > max(phrases, _most_repeated(topics, 1))
+    return _most_repeated(words, 3) > max(phrases, _most_repeated(topics, 1))
 
 
 def _doubled(words: list[str]) -> int:
@@ -33,5 +33,6 @@ def _doubled(words: list[str]) -> int:
 
 
 def _most_repeated(words: list[str], size: int) -> int:
+    """Return how often the commonest phrase of `size` words occurs."""
     phrases = Counter(zip(*(words[start:] for start in range(size)), strict=False))
     return max(phrases.values(), default=0)

@@ -24,12 +24,7 @@ Span = tuple[int, int]
 
 
 def vary_pair(
-    source: str,
-    target: str,
-    rng: Random,
-    languages: tuple[str, str],
-    slots: bool = True,
-    noise: float = 0.15,
+    source: str, target: str, rng: Random, languages: tuple[str, str], slots: bool, noise: float
 ) -> tuple[str, str]:
     """Return the pair as it is, or with slots on both sides, or with a careless source."""
     if slots:
@@ -65,14 +60,9 @@ def mistyped(text: str, rng: Random) -> str:
     for word in rng.sample(words, min(len(words), 1 + len(words) // 8)):
         at = rng.randrange(word.start() + 1, word.end() - 1)
         this, following = text[at], text[at + 1]
-        letters[at : at + 2] = rng.choice(
-            [
-                ["", following],
-                [this + this, following],
-                [following, this],
-                [rng.choice(word[0][1:]), following],
-            ]
-        )
+        dropped, doubled, swapped = ["", following], [this + this, following], [following, this]
+        replaced = [rng.choice(word[0][1:]), following]
+        letters[at : at + 2] = rng.choice([dropped, doubled, swapped, replaced])
     return "".join(letters)
 
 
@@ -127,7 +117,7 @@ def _sound_and_stem(word: str, language: str) -> tuple[str, int]:
     """
     stem = word.removesuffix(word_ending(word, language))
     name = consonants(stem) if word.istitle() else ""
-    return name if len(name) > 1 else sound_of(word)[:5], len(stem)
+    return (name if len(name) > 1 else sound_of(word)[:5]), len(stem)
 
 
 def _with_slots(

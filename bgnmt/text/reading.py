@@ -66,7 +66,7 @@ class TextFile:
         """Yield the decompressed bytes. A failure to read them becomes a `UserError`."""
         try:
             opener = opener_for(self.path) if self.path else partial(open, closefd=False)
-            with opener(self.path or 0, "rb") as file:
+            with opener(self.path or 0, "rb") as file:  # 0 is standard input's descriptor
                 yield cast(io.BufferedReader, file)
         except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or error
@@ -130,9 +130,9 @@ def _refuse_extra_text(
 ) -> None:
     counts = [common] * len(files)
     for number, row in enumerate(rest, start=common + 1):
-        counts = [
-            number if line and line.strip() else n for line, n in zip(row, counts, strict=True)
-        ]
+        for index, line in enumerate(row):
+            if line and line.strip():
+                counts[index] = number
     if max(counts) > common:
         sizes = ", ".join(f"{file} has {count}" for file, count in zip(files, counts, strict=True))
         raise UserError(f"The files must have the same number of lines, but {sizes}.")

@@ -133,7 +133,7 @@ def halving_point(text: str) -> int:
 
 def _is_end(stop: _Stop, language: str, casing: Casing | None) -> bool:
     word, following = stop.word.rpartition(".-")[2], stop.following
-    if following in ")" or not any(map(str.isalpha, stop.before)):
+    if following in ("", ")") or not any(map(str.isalpha, stop.before)):
         return False
     if stop.dash and (following[0].islower() or stop.before.lstrip()[0].islower()):
         return False  # a speaker's words go on, or a note has just opened them
@@ -143,7 +143,8 @@ def _is_end(stop: _Stop, language: str, casing: Casing | None) -> bool:
     if following[0].islower() or following in ",;:.":
         if stop.closing or stop.stop != ".":
             return not stop.closing and (stop.stop == "?" or (stop.stop == "!" and word.islower()))
-        is_whole = not word or _WHOLE_WORD.fullmatch(word) or (word[2:] and _is_known(word, casing))
+        is_known = len(word) > 2 and _is_known(word, casing)
+        is_whole = not word or _WHOLE_WORD.fullmatch(word) or is_known
         return bool(is_whole and not is_unit and not may_lead)
     if stop.stop != ".":
         return True

@@ -99,7 +99,7 @@ class WordTokenizer(Tokenizer):
 
     file_name = "vocabulary.json"
     GLUE = "\u2060"  # normalised text never holds it
-    _PIECE = re.compile(r"(\w+)|\S")
+    _PIECE = re.compile(r"\w+|(?P<mark>\S)")
 
     def __init__(self, stored: bytes) -> None:
         super().__init__(stored, json.loads(stored))
@@ -125,16 +125,18 @@ class WordTokenizer(Tokenizer):
 
     @classmethod
     def _split(cls, word: str) -> list[str]:
-        return [
-            match[1]
-            or cls.GLUE * (match.start() > 0) + match[0] + cls.GLUE * (match.end() < len(word))
-            for match in cls._PIECE.finditer(word)
-        ]
+        pieces = []
+        for match in cls._PIECE.finditer(word):
+            left = cls.GLUE if match["mark"] and match.start() > 0 else ""
+            right = cls.GLUE if match["mark"] and match.end() < len(word) else ""
+            pieces.append(left + match[0] + right)
+        return pieces
 
     def _encode_word(self, word: str) -> list[int]:
         return [self.ids.get(piece, UNK) for piece in self._split(word)]
 
     def decode(self, tokens: Sequence[int], source: str = "", language: str = "") -> str:
+        """Join the words. Each unknown token becomes the source's next unknown name."""
         names = iter(self._unknown_names(source, language) if UNK in tokens else [])
         tokens = [token for token in tokens if token not in self.tags.values()]
         words = [next(names, "") if token == UNK else self.pieces[token] for token in tokens]
@@ -147,7 +149,7 @@ class WordTokenizer(Tokenizer):
             word
             for index, word in enumerate(words)
             if word not in self.ids
-            and (index or word.lower() not in self.ids)  # a capital that only opens the sentence
+            and (index > 0 or word.lower() not in self.ids)  # a capital may only open the sentence
             and (word[0].isupper() or re.search(r"\d", word))
         ]
         return list(map(romanize, names)) if script_of_language(language) == "Latin" else names
@@ -217,7 +219,7 @@ class SubwordTokenizer(Tokenizer):
         return self.processor.encode(self._marked(word))
 
     def decode(self, tokens: Sequence[int], source: str = "", language: str = "") -> str:
-        # Byte pieces can spell a line break, which normalising makes a space.
+        """Join the pieces. Bytes can spell a line break, which normalising makes a space."""
         return normalize(self.processor.decode([token for token in tokens if token != UNK]))
 
     def drop_merges(self, tokens: np.ndarray, rate: float, rng: np.random.Generator) -> np.ndarray:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-Line = TypeVar("Line")
+Item = TypeVar("Item")
 
 WINDOW_LINES = 4096
 WINDOW_CHARACTERS = 2**21
@@ -13,9 +13,9 @@ PIPE_WAIT_SECONDS = 0.005
 
 
 def windows(
-    lines: Iterable[Line | None], characters: Callable[[Any], int] = len
-) -> Iterator[list[Line]]:
-    """Group lines. A None closes a group early."""
+    lines: Iterable[Item | None], characters: Callable[[Any], int] = len
+) -> Iterator[list[Item]]:
+    """Group lines, or other items whose `characters` can be counted. None ends a group early."""
     window, size = [], 0
     for line in lines:
         if line is not None:
