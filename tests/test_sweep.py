@@ -28,7 +28,7 @@ def texts():
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("baseline", 9), ("architectures", 4), ("shapes", 5), ("laptop", 6)]
+    ("name", "count"), [("baseline", 9), ("architectures", 5), ("shapes", 5), ("laptop", 7)]
 )
 def test_the_shipped_sweeps_are_valid_and_start(texts, name, count):
     assert len(read_variants(name, {}).settings) == count

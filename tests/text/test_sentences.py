@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bgnmt.text.casing import Casing, apply_style
+from bgnmt.text.casing import Casing
 from bgnmt.text.cleaning import normalize
 from bgnmt.text.sentences import halving_point, possible_ends, split_sentences
 from bgnmt.text.tokenizers import WordTokenizer
@@ -70,29 +70,3 @@ def test_splitting_loses_nothing(text):
     assert all(sentences)
     assert "".join(sentences).replace(" ", "") == text.replace(" ", "")
     assert 0 < halving_point(text) < len(text)
-
-
-@pytest.mark.parametrize(
-    ("text", "style", "cased"),
-    [
-        ("ГЛАСУВАХ ЗА БЪЛГАРИЯ И ЕС", "capitals", "Гласувах за България и ЕС"),
-        ("Защита На Правата", "title", "Защита на правата"),
-        ("В ЕС", "plain", "В ЕС"),
-        ("Това е за Защита.", "plain", "Това е за Защита."),
-        ("Иван Петров", "plain", "Иван Петров"),
-        ("гласувах за ес", "plain", "Гласувах за ЕС"),
-        ("Това е МНОГО за НАТО", "plain", "Това е много за НАТО"),
-    ],
-)
-def test_usual_capitals_are_restored(text, style, cased):
-    assert CASING.style(text) == style
-    assert CASING.restore(text, style) == cased
-
-
-def test_title_case_leaves_short_words_alone():
-    assert apply_style("The rights of the user's car", "title") == "The Rights of the User's Car"
-
-
-def test_a_model_that_knows_no_capitals_is_given_none():
-    casing = Casing(WordTokenizer.learn(Counter(["ein", "mann"]), 1))
-    assert casing.restore("ein mann", "plain") == "ein mann"

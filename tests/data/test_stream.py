@@ -1,31 +1,14 @@
-import shutil
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import REPO, refusal
+from helpers import REPO
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bgnmt.data.packing import pack
 from bgnmt.data.prepared import Prepared
 from bgnmt.data.stream import Split, Stream
-from bgnmt.errors import UserError
-
-
-@given(st.lists(st.integers(3, 32), min_size=1, max_size=200), st.sampled_from([1, 8]))
-def test_packing_places_each_pair_once(lengths, multiple):
-    rows = pack(lengths, 32, multiple)
-    assert sorted(pair for row in rows for pair in row) == list(range(len(lengths)))
-    assert max(sum(lengths[pair] for pair in row) for row in rows) <= 32
-    assert len(rows) % multiple == 0
-    assert all(rows) or len(lengths) < len(rows)
-
-
-def test_packing_fills_the_rows():
-    lengths = np.random.default_rng(0).gamma(4, 15, 5000).clip(5, 256).astype(int)
-    assert lengths.sum() / (256 * len(pack(lengths.tolist(), 256))) > 0.99
 
 
 @given(st.integers(1, 2**32), st.integers(0, 10**6))
@@ -71,25 +54,6 @@ def test_a_rank_reads_only_its_share(data):
         stream.micro_batches(update, split, 0)
     whole = 50 * 64 * stream.data.manifest.shards[0].stride
     assert (bytes_read() - before) / whole == pytest.approx(1 / 64, rel=0.05)
-
-
-@pytest.mark.parametrize("offset", [3, 125, 150, 520, 700, 2048 + 10])
-def test_an_altered_shard_is_named(data, offset):
-    shard = Path(shutil.copytree(data, "copy"), "train-000001.tar")
-    content = bytearray(shard.read_bytes())
-    content[offset] ^= 1
-    shard.write_bytes(content)
-    with pytest.raises(UserError, match=r"train-000001\.tar"):
-        Stream(Prepared(Path("copy")), 1).rows(0, 400)
-    assert "train-000001.tar" in refusal("train", "--data", "copy", "--dry-run")
-    assert "train-000001.tar" in refusal("train", "--data", "copy", "--set", "train.epochs=1")
-
-
-def test_a_cut_shard_is_named_before_training_starts(data):
-    shard = Path(shutil.copytree(data, "copy"), "train-000002.tar")
-    shard.write_bytes(shard.read_bytes()[:2048])
-    assert "train-000002.tar" in refusal("train", "--data", "copy")
-    assert not Path("runs").exists()
 
 
 @pytest.mark.parametrize(

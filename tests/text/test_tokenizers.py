@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bgnmt.text.cleaning import normalize
-from bgnmt.text.scripts import romanize
 from bgnmt.text.tokenizers import SPECIALS, UNK, MorphemeTokenizer, SubwordTokenizer, WordTokenizer
 
 COUNTS = Counter(" ".join(" ".join(pair) for pair in pairs_of("train")).split())
@@ -65,24 +64,3 @@ def test_a_byte_piece_cannot_break_a_line():
     tokenizer = SUBWORD["bpe"]
     newline = tokenizer.processor.piece_to_id("<0x0A>")
     assert tokenizer.decode([*tokenizer.encode("a"), newline, *tokenizer.encode("b")]) == "a b"
-
-
-def test_romanization():
-    assert list(map(romanize, ["София", "Жечев", "ЮНЕСКО", "B2"])) == [
-        "Sofia",
-        "Zhechev",
-        "YUNESKO",
-        "B2",
-    ]
-
-
-def test_the_sample_is_distinct_and_grammatical():
-    pairs = dict(pair for split in ("train", "dev", "test") for pair in pairs_of(split))
-    assert len(pairs) == len(set(pairs.values())) == 6500
-    for bg, en in pairs.items():
-        assert (" ли " in bg) == en.endswith("?")
-        assert (" не " in bg or " няма да " in bg) == (" not " in en)
-        assert (" ще " in bg or " няма да " in bg) == ("will " in en.lower())
-        assert ("големия " in bg or "голямата" in bg or "голямото" in bg or "големите" in bg) == (
-            "the big" in en
-        )

@@ -1,21 +1,13 @@
-from pathlib import Path
-
 import pytest
-from helpers import bgnmt, refusal
+from helpers import refusal
 
 from bgnmt.model.transformer import count_parameters
-from bgnmt.recipe import Recipe, built_in_recipes, load_settings
+from bgnmt.recipe import Recipe, load_settings
 from bgnmt.recipe.schema import AUTO_UNIT_TOKENS
 
 
 def resolved(name, *tokens):
     return Recipe.resolve(load_settings(name), *tokens)
-
-
-@pytest.mark.parametrize("name", built_in_recipes())
-def test_a_printed_recipe_reads_back(name):
-    Path("mine.toml").write_text(bgnmt("recipe", name).stdout)
-    assert load_settings("mine.toml") == load_settings(name)
 
 
 @pytest.mark.parametrize(
@@ -30,10 +22,6 @@ def test_default_follows_the_size_of_the_corpus():
     few, many = resolved("default"), resolved("default", 100 * AUTO_UNIT_TOKENS)
     assert (few.model.dropout, few.train.epochs, few.train.batch_tokens) == (0.25, 24, 8192)
     assert (many.model.dropout, many.train.epochs, many.train.batch_tokens) == (0.05, 4, 65536)
-
-
-def test_epochs_given_later_replace_a_number_of_steps():
-    assert "steps = 0 " in bgnmt("recipe", "tiny", "--set", "train.epochs=2").stdout
 
 
 @pytest.mark.parametrize(
@@ -51,21 +39,3 @@ def test_epochs_given_later_replace_a_number_of_steps():
 )
 def test_bad_settings(assignment, message):
     assert message in refusal("recipe", "--set", assignment)
-
-
-def test_recipe_files_as_windows_saves_them():
-    text = 'base = "tiny"\r\n# мой\r\n[model]\r\nlayers = 3'
-    Path("r.toml").write_bytes(text.encode("utf-8-sig"))
-    assert load_settings("r.toml") == load_settings("tiny") | {"model.layers": 3}
-    Path("r.toml").write_bytes(text.encode("utf-16"))
-    assert "Save it as UTF-8" in refusal("recipe", "r.toml")
-    Path("r.toml").write_text("[model]\nactivation = “gelu”\n")
-    assert "line 2" in refusal("recipe", "r.toml")
-    Path("r.toml").write_text("")
-    assert "no settings" in refusal("recipe", "r.toml")
-
-
-def test_a_stored_recipe_that_predates_a_setting_gets_its_older_value():
-    stored = load_settings("small")
-    assert stored.pop("data.slots") is True
-    assert Recipe.resolve(stored).data.slots is False

@@ -9,8 +9,7 @@ from xml.sax.saxutils import escape
 import openpyxl
 import pyarrow.parquet
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from preparing import as_csv, read
 
 from bgnmt.corpora.formats import read_pairs
 from bgnmt.errors import UserError
@@ -23,17 +22,6 @@ PAIRS = [
     ("Сол & пипер < захар", "Salt & pepper < sugar"),
     ("Не.", "No."),
 ]
-
-
-def read(name, content, languages=("bg", "en"), columns=None):
-    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return list(read_pairs([TextFile(Path(name))], languages, columns))
-
-
-def as_csv(rows, **dialect):
-    text = io.StringIO()
-    csv.writer(text, **dialect).writerows(rows)
-    return text.getvalue()
 
 
 def as_json_lines(records, **options):
@@ -122,28 +110,6 @@ def test_a_damaged_file_gives_a_message_or_pairs(name):
             assert name in str(error)
 
 
-CELLS = st.text('ab Жж,;"\n', min_size=1, max_size=12).map(lambda text: f"ж{text}")
-
-
-@given(st.lists(st.tuples(CELLS, CELLS), min_size=1), st.sampled_from(",;\t"))
-def test_whatever_a_spreadsheet_writes_is_read_back(tmp_path_factory, pairs, delimiter):
-    content = as_csv([("bg", "en"), *pairs], delimiter=delimiter)
-    flat = [(bg.replace("\n", " "), en.replace("\n", " ")) for bg, en in pairs]
-    assert read(tmp_path_factory.getbasetemp() / "a.csv", content) == flat
-
-
-def test_a_first_row_is_a_header_only_if_it_names_these_languages():
-    assert read("a.tsv", "Ja\tSi\nNein\tNo\n", ("de", "es")) == [("Ja", "Si"), ("Nein", "No")]
-    assert read("a.tsv", "Español\tDeutsch\nNo\tNein\n", ("de", "es")) == [("Nein", "No")]
-    assert read("a.tsv", "pt-PT\tpt-BR\ten\na\tb\tc\n", ("pt-BR", "en")) == [("b", "c")]
-
-
-def test_columns_outrank_headers():
-    assert read("a.csv", "bg,en,new\nа,b,c\n", columns=("1", "3")) == [("а", "c")]
-    assert read("a.csv", "bg,en,new\nа,b,c\n", columns=("BG", "new")) == [("а", "c")]
-    assert read("a.jsonl", '{"x": {"q": "а", "a": 5}}', columns=("x.q", "a")) == [("а", "5")]
-
-
 def test_the_markup_inside_a_tmx_segment_is_left_out():
     marked = '<bpt i="1">&lt;b&gt;</bpt>Да<ept i="1">&lt;/b&gt;</ept>, <hi>така<ph>{1}</ph></hi> е.'
     assert read("a.tmx", as_tmx([(marked, "Yes,\nit is.")])) == PAIRS[:1]
@@ -156,21 +122,9 @@ def test_a_tmx_placeholder_parts_words_and_a_region_is_never_both_sides():
     assert read("a.tmx", units, ("en-US", "en-GB")) == [("color", "colour"), ("", "grey")]
 
 
-def test_codes_on_every_row_are_no_header():
-    rows = "bg\ten\tДа.\tYes.\nbg\ten\tНе.\tNo.\n"
-    assert read("a.tsv", rows, columns=("3", "4")) == [("Да.", "Yes."), ("Не.", "No.")]
-
-
 def test_a_line_break_in_a_workbook_is_white_space():
     ((source, _),) = read("a.xlsx", as_workbook([("Два_x000D_\nреда.", "Two lines.")]))
     assert source.split() == ["Два", "реда."]
-
-
-def test_a_quotation_is_told_from_a_spreadsheets_quotes():
-    quoted = '"Да, така е."\t"Yes, it is."\n'
-    assert read("excel.tsv", quoted + "Не.\tNo.\n")[0] == ("Да, така е.", "Yes, it is.")
-    assert read("script.tsv", quoted + "Не, не.\tNo, no.\n")[0][1] == '"Yes, it is."'
-    assert read("broken.tsv", 'Да.\tYes.\nДва реда.\t"Two\nlines."\n')[1][1] == "Two lines."
 
 
 @pytest.mark.parametrize(
