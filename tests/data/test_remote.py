@@ -175,8 +175,8 @@ def test_credentials_are_used_and_never_shown_or_stored(server, way, monkeypatch
 def test_an_outage_costs_no_update(server, local, monkeypatch):
     monkeypatch.setattr(remote, "RETRY_SECONDS", 0)
     first = Prepared(server.folder).manifest.shards[0]
-    requests = itertools.count()
-    server.fault = lambda name: "busy" if name == first.name and next(requests) > 3 else None
+    requests, good = itertools.count(), first.blocks + 3  # the first weights read each block too
+    server.fault = lambda name: "busy" if name == first.name and next(requests) > good else None
     message = refusal("train", "--data", server.url, "--run", "run")
     assert f"{first.name}: 503" in message
     assert f"Saved at step {last_state('run').step} " in message
