@@ -43,15 +43,17 @@ def output_loss(
 
 
 def sample_outputs(
-    output: Tensor, bias: Tensor, labels: Tensor, count: int
+    output: Tensor, bias: Tensor, labels: Tensor, text: Tensor, count: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Cut the output layer down to the labels and about `count` other tokens: a sampled softmax.
+    """Cut the output layer down to a batch's tokens and about `count` others: a sampled softmax.
 
-    Tokens with a high bias are likelier to be drawn. Each drawn token then counts as many times as
-    it was unlikely to be drawn, so the softmax's denominator is right on average. This is priority
-    sampling (Duffield et al., 2007).
+    The sources' tokens must be among them, or nothing would teach the model not to copy those.
+    Of the others, those with a high bias are likelier to be drawn. Each then counts as many times
+    as it was unlikely to be drawn, so the softmax's denominator is right on average. This is
+    priority sampling (Duffield et al., 2007).
     """
-    importance = (SAMPLING_POWER * bias.detach().float()).exp().index_fill(0, labels, math.inf)
+    importance = (SAMPLING_POWER * bias.detach().float()).exp()
+    importance.index_fill_(0, torch.cat([labels, text.flatten()]), math.inf)
     size = math.ceil((int(importance.isinf().sum()) + count) / ALIGNMENT) * ALIGNMENT
     if size >= len(output):
         return output, bias, labels

@@ -136,7 +136,9 @@ class Transformer(nn.Module):
         states = self.states(batch, self.objective.passes)
         output, bias, labels = self.output, self.output_bias, batch.labels
         if self.sampled_outputs and bias is not None and self.training:
-            output, bias, labels = sample_outputs(output, bias, labels, self.sampled_outputs)
+            output, bias, labels = sample_outputs(
+                output, bias, labels, batch.text.ids, self.sampled_outputs
+            )
         loss, cross_entropy = self.loss(states, output, bias, labels, batch.weights, self.objective)
         return loss, cross_entropy.detach()
 

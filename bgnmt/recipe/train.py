@@ -45,7 +45,7 @@ class TrainSettings(Table):
     sampled_outputs: Count = setting(
         0,
         RUN,
-        "uncompiled, an aligned decoder scores a batch's labels and this many other tokens; 0: all",
+        "uncompiled, an aligned decoder scores a batch's tokens and this many other tokens; 0: all",
         older=0,
     )
     source_loss: Amount = setting(

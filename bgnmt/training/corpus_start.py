@@ -22,7 +22,7 @@ from bgnmt.recipe import Recipe
 from bgnmt.text.tokenizers import BOS, EOS, PAD, SEP
 
 SAMPLE_TOKENS = 3_000_000
-UNSEEN_COUNT = 0.1  # what a token counts as that no translation of the sample has
+UNSEEN_COUNT = 0.1  # for a token that no translation has; less, the more sources have it
 NEIGHBOURS_SHARE, TRANSLATIONS_SHARE = 0.5, 0.8  # of an embedding's variance; the rest is random
 MAX_TARGET_SHARE = 0.2  # of a token's occurrences, for it to be a source token
 WINDOW = 5  # a token's translation is sought within this many places of the diagonal
@@ -40,7 +40,7 @@ def corpus_start(data: Prepared, recipe: Recipe) -> dict[str, Tensor]:
 
     sources, targets, links = count_links(tokens, size)
     counts = torch.bincount(torch.from_numpy(tokens), minlength=size)
-    target_counts = torch.bincount(targets, links, size) + UNSEEN_COUNT
+    target_counts = torch.bincount(targets, links, size) + UNSEEN_COUNT / (1 + counts) ** 2
     target_counts[EOS] = counts[EOS]
 
     vectors = _mix(neighbour_vectors(tokens, size, shape.width, generator), noise, NEIGHBOURS_SHARE)

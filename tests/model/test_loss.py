@@ -37,13 +37,13 @@ def test_sampled_outputs_keep_the_labels_and_the_softmaxs_denominator():
     torch.manual_seed(0)
     output, bias, state = torch.randn(2000, 4), 2 * torch.randn(2000), 0.3 * torch.randn(4)
     labels, logits = torch.tensor([7, 1999, 7, 0]), output @ state + bias
-    denominators = []
+    denominators, text = [], bias.argmin()[None]
     for _ in range(300):
-        some, their_bias, places = loss.sample_outputs(output, bias, labels, 100)
-        assert len(some) == 128
+        some, their_bias, places = loss.sample_outputs(output, bias, labels, text, 100)
+        assert len(some) == 128 and (some == output[text]).all(-1).any()
         torch.testing.assert_close((some @ state + their_bias)[places], logits[labels])
         denominators.append((some @ state + their_bias).exp().sum())
     assert torch.stack(denominators).mean().log() == pytest.approx(
         float(logits.logsumexp(0)), abs=0.02
     )
-    assert loss.sample_outputs(output, bias, labels, 2000)[0] is output
+    assert loss.sample_outputs(output, bias, labels, text, 2000)[0] is output

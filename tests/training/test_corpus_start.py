@@ -29,5 +29,5 @@ def test_a_word_starts_near_its_translation():
     for source, target in [("▁купува", "▁buys"), ("▁книга", "▁book")]:
         assert english[(vectors[english] @ vectors[ids[source]]).argmax()] == ids[target]
     bias = weights["output_bias"]
-    assert bias[ids["▁the"]] > bias[ids["▁book"]] > bias[ids["▁книга"]] == bias.min()
+    assert bias[ids["▁the"]] > bias[ids["▁book"]] > bias[ids["<0x07>"]] > bias[ids["▁книга"]]
     assert torch.equal(corpus_start(data, data.recipe)["embedding"], weights["embedding"])
