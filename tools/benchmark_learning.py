@@ -16,6 +16,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -135,25 +136,27 @@ def main(
     out: Path,
 ) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
-    stored = out / "curves.json"
-    curves: dict[str, Curve] = json.loads(stored.read_text()) if stored.exists() else {}
-    if "bgnmt" not in curves:
-        data = bgnmt.prepare(train, valid=valid, out=out / "data", recipe="small")
-        curves["bgnmt"] = bgnmt_curve(data, out / "bgnmt")
-        stored.write_text(json.dumps(curves))
-
     plain = {"tokenizer.vocab_size": PEER_PIECES, "data.slots": False, "data.noise": 0}
     pieces = bgnmt.prepare(train, valid=valid, out=out / "pieces", settings=plain)
     tokenizer = Prepared(pieces).tokenizer
     write_pieces(tokenizer, train, out / "train")
     write_pieces(tokenizer, valid, out / "valid")
+    references = read_columns(valid, [])[1]
+    data = bgnmt.prepare(train, valid=valid, out=out / "data", recipe="small")
+    jobs = {"bgnmt": partial(bgnmt_curve, data, out / "bgnmt")}
     for kind, programs in [(Sockeye, sockeye), (Eole, eole)]:
-        if programs and kind.name not in curves:
-            references = read_columns(valid, [])[1]
+        if programs:
             peer = kind(programs, out)
-            curves[kind.name] = peer_curve(peer, tokenizer, references, minutes, trial_updates)
-            stored.write_text(json.dumps(curves))
+            jobs[kind.name] = partial(
+                peer_curve, peer, tokenizer, references, minutes, trial_updates
+            )
 
+    curves: dict[str, Curve] = {}
+    for name, job in reversed(jobs.items()):
+        stored = out / f"{name}.json"
+        if not stored.exists():
+            stored.write_text(json.dumps(job()))
+        curves = {name: json.loads(stored.read_text())} | curves
     plot(curves, out / "learning.png")
     rows = [(name, f"{m:.1f}", f"{bleu:.1f}") for name in curves for m, bleu in curves[name]]
     print_table([("System", "Minutes", "BLEU"), *rows])
