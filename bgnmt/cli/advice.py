@@ -38,6 +38,8 @@ def _input_options(inputs: Inputs) -> list[str]:
     options = []
     for flag, corpus in roles:
         paths = [str(file.path or "-") for file in corpus.files]
+        if corpus.is_reversed:
+            paths.reverse()
         options.append(("--back-translated" if corpus.back_translated else flag, *paths))
         if corpus.weight != 1:
             options.append(("--weight", paths[0], f"{corpus.weight:g}"))
@@ -48,5 +50,6 @@ def _input_options(inputs: Inputs) -> list[str]:
             for file in corpus.files
             if file.encoding != "utf-8"
         ]
-    options += {("--columns", ",".join(c.columns)) for _, c in roles if c.columns}
+    columns = {c.columns[::-1] if c.is_reversed else c.columns for _, c in roles if c.columns}
+    options += [("--columns", ",".join(pair)) for pair in columns]
     return [word for option in options for word in option]

@@ -6,26 +6,27 @@ their passages translated, and puts what each span's writer makes of the result 
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bgnmt.errors import UserError
 from bgnmt.text.reading import TextFile
 from bgnmt.text.windows import windows
-from bgnmt.translating.documents import html, markdown, paragraphs, po, srt, table
 from bgnmt.translating.documents.spans import Document, Span, split_at_breaks, trim
 from bgnmt.translating.passages import Part
 
 if TYPE_CHECKING:
     from bgnmt.translating.translator import Translator
 
-# Each format's readers. Attributes take a pass of their own, since a passage holds its tags whole.
+# Each format's module has these readers, and is imported when it is needed: parsers are slow to
+# load. Attributes take a pass of their own, since a passage holds its tags whole.
 FORMATS = {
-    "markdown": [markdown.read_attributes, markdown.read],
-    "html": [html.read_attributes, html.read_text],
-    "srt": [srt.read],
-    "po": [po.read],
-    "table": [table.read],
-    "paragraphs": [paragraphs.read],
+    "markdown": ["read_attributes", "read"],
+    "html": ["read_attributes", "read_text"],
+    "srt": ["read"],
+    "po": ["read"],
+    "table": ["read"],
+    "paragraphs": ["read"],
 }
 EXTENSIONS = {
     **dict.fromkeys([".md", ".markdown"], "markdown"),
@@ -87,7 +88,8 @@ def translate_document(
     languages = translator.direction(options.get("to"))
     doubts: list[tuple[int, str]] = []
     has_prose = False
-    for read in FORMATS[format]:
+    for reader in FORMATS[format]:
+        read = getattr(import_module(f"{__name__}.{format}"), reader)
         spans = read(Document(text, *languages, columns))
         chunks, position, line = [], 0, 1
         for span, written, reasons in _translate_spans(translator, spans, progress, options):
