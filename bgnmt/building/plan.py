@@ -11,14 +11,22 @@ from bgnmt.corpora.inputs import Corpus, Inputs
 from bgnmt.corpora.tables import refuse_markup
 from bgnmt.errors import UserError
 from bgnmt.model.folder import WEIGHTS_FILE, ModelFolder
-from bgnmt.recipe import Fixed, Recipe, Settings, keys_fixed, load_settings, overlay
+from bgnmt.recipe import (
+    Fixed,
+    Recipe,
+    Settings,
+    built_in_recipes,
+    keys_fixed,
+    load_settings,
+    overlay,
+)
 from bgnmt.text.cleaning import fingerprint
 from bgnmt.text.languages import excerpt, identify, is_language
 from bgnmt.text.reading import TextFile
 from bgnmt.text.scripts import MIN_BYTES_TO_REFUSE
 from bgnmt.training.request import requeued
 
-PLAN = "build.json"
+PLAN, RESULT = "build.json", "result.json"  # of the build, and of each stage
 JUDGED_LINES = 1000
 
 # The stages in their order, each with its part of `train.minutes`.
@@ -40,6 +48,15 @@ class BuildPlan(storage.Record):
     settings: Settings
     student_settings: Settings
     inputs: int  # a fingerprint of the text, and of the model to start from
+
+    def learns_as(self, other: "BuildPlan") -> bool:
+        """Whether the two differ at most in settings that do not change what is learned."""
+        free = dict.fromkeys(keys_fixed(Fixed.NEVER))
+        mine, theirs = (
+            (plan.stages, plan.inputs, plan.settings | free, plan.student_settings | free)
+            for plan in (self, other)
+        )
+        return mine == theirs
 
 
 @dataclass(frozen=True)
@@ -63,24 +80,32 @@ class BuildRequest:
         path = self.out / PLAN
         if not path.exists():
             storage.refuse_foreign_files(self.out, [PLAN])
-            self._plan().write(path)
-        elif not requeued() and BuildPlan.read(path) != self._plan():
-            raise UserError(
-                f"{self.out} is a build from other text, or with other stages or settings. Choose "
-                f"another --out. To go on from its model, add --from {self.out}."
-            )
-        return BuildPlan.read(path)
+        elif requeued():
+            return BuildPlan.read(path)
+        plan = self._plan()
+        if path.exists() and not plan.learns_as(BuildPlan.read(path)):
+            if any(self.out.glob("*/run")) or any(self.out.glob("*/corpus*")):
+                raise UserError(
+                    f"{self.out} is a build from other text, or with other stages or settings. "
+                    "Choose another --out. To go on from one of its models, give that to --from."
+                )
+            (self.out / "start" / RESULT).unlink(missing_ok=True)
+        plan.write(path)
+        return plan
+
+    def _base_settings(self, start: ModelFolder | None) -> tuple[str, Settings]:
+        """Return the recipe's name and settings. A model to start from decides all but training."""
+        if not start:
+            return Path(self.recipe or "default").stem, load_settings(self.recipe or "default")
+        name, settings = start.config.origin.recipe_name, start.recipe.settings()
+        # The model's own training settings may be those of a short and gentle fine-tune.
+        if recipe := self.recipe or (name if name in built_in_recipes() else None):
+            return name, settings | of_training(load_settings(recipe))
+        return name, settings | {"train.minutes": 0.0}
 
     def _plan(self) -> BuildPlan:
         start = ModelFolder(self.start) if self.start else None
-        if start:
-            name = start.config.origin.recipe_name
-            base = start.recipe.settings() | {"train.minutes": 0.0}
-        else:
-            name, base = (
-                Path(self.recipe or "default").stem,
-                load_settings(self.recipe or "default"),
-            )
+        name, base = self._base_settings(start)
         settings = overlay(base, self.changes)
         shared = {
             k: v for k, v in self.changes.items() if not k.startswith(("model.", "tokenizer."))
@@ -134,6 +159,11 @@ class BuildRequest:
             raise UserError(f"Give --valid too: {self.start} may know any pairs that are held out.")
         if all(corpus.back_translated for corpus in self.inputs.train):
             raise UserError("A build needs real pairs. Give them with --train or --corpus.")
+
+
+def of_training(settings: Settings) -> Settings:
+    """Return the settings of the [train] table."""
+    return {key: value for key, value in settings.items() if key.startswith("train.")}
 
 
 def _check_monolingual(file: TextFile, target: str) -> None:

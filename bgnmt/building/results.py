@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bgnmt import storage
-from bgnmt.building.plan import BuildPlan
-
-RESULT = "result.json"
+from bgnmt.building.plan import RESULT, BuildPlan
 
 
 class StageResult(storage.Record):

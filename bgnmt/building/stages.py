@@ -8,17 +8,18 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from bgnmt.building.plan import TIME_SHARES, BuildPlan, BuildRequest
-from bgnmt.building.results import RESULT, StageResult, read_results
+from bgnmt.building.plan import RESULT, TIME_SHARES, BuildPlan, BuildRequest, of_training
+from bgnmt.building.results import StageResult, read_results
 from bgnmt.building.synthetic import write_corpus
 from bgnmt.corpora.inputs import Corpus, Inputs
 from bgnmt.corpora.selection import read_valid
 from bgnmt.data.manifest import MANIFEST, VALID, Manifest
 from bgnmt.data.prepare import prepare
+from bgnmt.errors import UserError
 from bgnmt.evaluation.metrics import corpus_scores
 from bgnmt.evaluation.models import translate_test_set
 from bgnmt.model.folder import MODEL_IN_RUN, ModelFolder
-from bgnmt.recipe import Recipe, Settings
+from bgnmt.recipe import Fixed, Recipe, Settings, keys_fixed
 from bgnmt.recipe.layers import FINE_TUNING_EPOCHS
 from bgnmt.runs.lock import RunLock
 from bgnmt.runs.run import LOCK, Run
@@ -73,12 +74,12 @@ class Build:
                 return True
             final = self.out / "student" / "run" if self.request.student else self._best_model
             if not (self.out / MODEL_IN_RUN).exists():
-                Run(final).consolidate(self.out / MODEL_IN_RUN)
+                Run(ModelFolder(final).path).consolidate(self.out / MODEL_IN_RUN)
         return False
 
     def _base(self, name: str) -> None:
         self._prepare(name, self.inputs, self.plan.settings)
-        self._finish(name, self._train(name, self._timed(name, self.plan.settings)))
+        self._finish(name, self._train(name, self._minutes(name)))
 
     def _reverse(self, name: str) -> None:
         data = self.data_settings
@@ -89,7 +90,7 @@ class Build:
             [*self.inputs.exclude, *(file for each in self._valid for file in each.by_file())],
         )
         self._prepare(name, inputs, turned)
-        minutes = self._train(name, self._timed(name, turned))
+        minutes = self._train(name, self._minutes(name))
         StageResult(minutes=minutes).write(self.out / name / RESULT)
 
     def _translate(self, name: str) -> None:
@@ -115,8 +116,7 @@ class Build:
             log.warning("Every translation of the reverse model is faulty, so none is used.")
         parent = self._best_model
         self._prepare(name, self._with_corpora(corpora), self.plan.settings, parent)
-        # The settings go in as changes, so that this is a full run and no gentle fine-tune.
-        self._finish(name, self._train(name, self._timed(name, self.plan.settings), parent))
+        self._finish(name, self._train(name, self._minutes(name), parent))
 
     def _in_domain(self, name: str) -> None:
         parent, corpora = self._best_model, [replace(c, weight=1) for c in self.request.in_domain]
@@ -125,8 +125,9 @@ class Build:
         paces = [
             result.tokens / result.minutes for result in self._results.values() if result.tokens
         ]
-        too_long = paces and FINE_TUNING_EPOCHS * manifest.tokens / paces[-1] > self._minutes(name)
-        self._finish(name, self._train(name, self._timed(name, {}) if too_long else {}, parent))
+        allowed = self._minutes(name)
+        fits = paces and FINE_TUNING_EPOCHS * manifest.tokens / paces[-1] <= allowed
+        self._finish(name, self._train(name, 0 if fits else allowed, parent))
 
     def _student(self, name: str) -> None:
         """Train a new model on the best one's translations of the sources."""
@@ -141,7 +142,8 @@ class Build:
                 corpora.append(Corpus((TextFile(path),), weight=corpus.weight))
         self.started = time.monotonic()
         self._prepare(name, self._with_corpora(corpora), self.plan.student_settings)
-        minutes += self._train(name, self._timed(name, self.plan.student_settings, minutes))
+        allowed = self._minutes(name)
+        minutes += self._train(name, max(allowed - minutes, MIN_TIME_SHARE * allowed))
         self._finish(name, minutes)
 
     def _prepare(
@@ -150,11 +152,21 @@ class Build:
         tokenizer = ModelFolder(parent).tokenizer if parent else None
         inputs, data = replace(inputs, tokenizer_from=parent), self.out / name / "data"
         recipe = Path(self.request.student or "").stem if name == "student" else None
-        return prepare(inputs, data, recipe or self.plan.recipe_name, settings, {}, tokenizer)
+        try:
+            recipe = recipe or self.plan.recipe_name
+            return prepare(inputs, data, recipe, settings, {}, tokenizer, overwrite=True)
+        except UserError:
+            self._check_stop()  # a signal to the whole job ends the workers too
+            raise
 
-    def _train(self, name: str, changes: Settings, parent: Path | None = None) -> float:
+    def _train(self, name: str, minutes: float, parent: Path | None = None) -> float:
         """Train a stage's model, and return the minutes that the stage has taken."""
         self._check_stop()
+        changes, gentle = of_training(self.request.changes), name == "in-domain"
+        if gentle:  # it has a length and rates of its own
+            changes = {key: changes[key] for key in keys_fixed(Fixed.NEVER) if key in changes}
+        if minutes:
+            changes["train.minutes"] = minutes
         run = Run(self.out / name / "run")
         earlier = run.state().seconds
         request = Request(
@@ -163,6 +175,7 @@ class Build:
             changes=changes,
             deepspeed_config=self.request.deepspeed_config,
             init_from=parent,
+            gentle=gentle,
             device=self.request.device,
             started=self.started,
         )
@@ -195,11 +208,6 @@ class Build:
         to_come = sum(TIME_SHARES[stage] for stage in stages[stages.index(name) :])
         planned = total * TIME_SHARES[name] / sum(TIME_SHARES[stage] for stage in stages)
         return max(left * TIME_SHARES[name] / to_come, MIN_TIME_SHARE * planned)
-
-    def _timed(self, name: str, settings: Settings, spent: float = 0) -> Settings:
-        if not (minutes := self._minutes(name)):
-            return settings
-        return settings | {"train.minutes": max(minutes - spent, MIN_TIME_SHARE * minutes)}
 
     def _with_corpora(self, corpora: Sequence[Corpus]) -> Inputs:
         return replace(self.inputs, train=corpora, valid=self._valid)

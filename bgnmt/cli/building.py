@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from bgnmt.cli.common import PATH, refuse_options, set_option, text_file
+from bgnmt.cli.common import PATH, set_option, text_file
 from bgnmt.cli.data import PairsOption, TextCommand, gather_corpus, gather_inputs, text_options
 from bgnmt.cli.training import hardware_options, status_when_stopped
 from bgnmt.errors import UserError
@@ -47,8 +47,6 @@ def build(assignments: tuple[str, ...], **given: Any) -> None:
 
     With --set train.minutes=N, the stages share that time. The same command resumes.
     """
-    if given["start"]:
-        refuse_options("with --from, whose model has a recipe", "recipe")
     with catch_stop_signals() as stop:
         from bgnmt.building.plan import BuildRequest
         from bgnmt.building.results import write_table

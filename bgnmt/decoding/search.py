@@ -19,7 +19,7 @@ from bgnmt.decoding.choosing import Sampling, likeliest, sample
 from bgnmt.decoding.constraints import Constraints, Rule
 from bgnmt.decoding.decoder import Decoder
 from bgnmt.decoding.frozen import FrozenModel
-from bgnmt.decoding.graphs import GraphedStep
+from bgnmt.decoding.graphs import GraphedStep, using
 from bgnmt.model.attention import without_cudnn_attention
 from bgnmt.model.layers import take
 from bgnmt.text.tokenizers import EOS, PAD, SEP
@@ -66,20 +66,9 @@ def search(
 
     Search goes on until `wanted` of them have ended, by default as many as there are beams.
     """
-    state = BeamSearch(ensemble, sources, beam, length_penalty, sampling, rules, wanted or beam)
-    device = state.history.device.type
-    graphed, steps_left = GraphedStep(state.step), state.history.shape[-1] - 1
-    while state.sentences:
-        steps = min(steps_left, STEPS_BETWEEN_CHECKS[device])
-        for decoder in state.decoders:
-            decoder.cache.reserve(steps)
-        for _ in range(steps):
-            if device == "cuda":
-                graphed((len(state.sentences), *(d.cache.window for d in state.decoders)))
-            else:
-                state.step()
-        steps_left -= steps
-        state.retire(at_end=not steps_left)
+    with using(ensemble[0].vocabulary.device):
+        state = BeamSearch(ensemble, sources, beam, length_penalty, sampling, rules, wanted or beam)
+        state.run()
     return state.results
 
 
@@ -116,6 +105,22 @@ class BeamSearch:
         self.ended_totals, self.ended_scores = self.totals.clone(), self.totals.clone()
         self.totals[:, 0] = 0  # the beams start out alike, so only one of them is alive
         self.done = torch.zeros(size, 1, dtype=torch.bool, device=device)
+
+    def run(self) -> None:
+        """Search until every sentence is done."""
+        device = self.history.device.type
+        graphed, steps_left = GraphedStep(self.step), self.history.shape[-1] - 1
+        while self.sentences:
+            steps = min(steps_left, STEPS_BETWEEN_CHECKS[device])
+            for decoder in self.decoders:
+                decoder.cache.reserve(steps)
+            for _ in range(steps):
+                if device == "cuda":
+                    graphed((len(self.sentences), *(d.cache.window for d in self.decoders)))
+                else:
+                    self.step()
+            steps_left -= steps
+            self.retire(at_end=not steps_left)
 
     def step(self) -> None:
         """Add a token to each beam."""

@@ -66,11 +66,12 @@ def layers_for_training(
     recipe: NamedSettings | None = None,
     run: NamedSettings | None = None,
     parent: Settings | None = None,
+    gentle: bool = True,
 ) -> tuple[str, list[Settings]]:
     """Return the recipe's name, and the layers that lie under the DeepSpeed config's and --set's.
 
     `recipe` is the one that was asked for, `run` the one that resumes, and `parent` the settings
-    of the model that is fine-tuned.
+    of the model that is fine-tuned. Unless that is to be `gentle`, it gets a full run.
     """
     if run and not recipe:
         return run.name, [run.settings]
@@ -78,7 +79,7 @@ def layers_for_training(
         layers = [DEFAULTS, _pick(data.settings, keys_fixed(Fixed.BY_TEXT)), recipe.settings]
     else:
         layers = [data.settings]
-    if parent and not (recipe and recipe.is_users_file):
+    if parent and gentle and not (recipe and recipe.is_users_file):
         layers.append(_fine_tuning(Recipe.resolve(overlay(*layers), corpus_tokens), corpus_tokens))
     name = (recipe or data).name
     if name == data.name:

@@ -278,6 +278,7 @@ def _settings(
         request.recipe_file,
         NamedSettings(old.recipe_name, old.recipe.settings()) if old else None,
         shaped.recipe.settings() if shaped else None,
+        request.gentle,
     )
     return name, overlay(*layers, request.changes)
 

@@ -22,6 +22,7 @@ class Request:
     changes: Settings = field(default_factory=dict)
     deepspeed_config: str | None = None
     init_from: Path | None = None
+    gentle: bool = True  # whether training from that model is short, and at a low rate
     sample: bool = False
     extend: bool = False
     stop_after: int | None = None

@@ -1,5 +1,7 @@
+import shutil
 from pathlib import Path
 
+from engines import write_config
 from helpers import (
     MICRO,
     bgnmt,
@@ -9,6 +11,9 @@ from helpers import (
     sample_corpus,
     write_lines,
 )
+
+from bgnmt.building.plan import BuildPlan
+from bgnmt.runs.run import Run
 
 REDUCED = options(MICRO | {"train.steps": 6, "train.validate_every": 6, "decode.beam": 1})
 
@@ -32,6 +37,25 @@ def test_mistakes_are_found_before_any_work(texts, trained):
 
 def test_a_folder_holds_one_build(texts):
     bgnmt("build", *texts, *REDUCED)
-    assert "add --from out" in refusal("build", *texts, *REDUCED, "--in-domain", "train.bg")
+    assert "give that to --from" in refusal("build", *texts, *REDUCED, "--in-domain", "train.bg")
     sample_corpus("train", 140)
     assert "other text" in refusal("build", *texts, *REDUCED)
+
+
+def test_mended_text_and_settings_that_save_memory_are_taken(texts):
+    swapped = ["--train", "train.en", "train.bg", *texts[3:]]
+    assert "look swapped" in refusal("build", *swapped, *REDUCED)
+    config = write_config({"gradient_clipping": 0.5})
+    command = ["build", *texts, *REDUCED, "--deepspeed_config", config]
+    table = bgnmt(*command).stdout
+    assert Run(Path("out/base/run")).record().recipe.train.clip_norm == 0.5
+    assert bgnmt(*command, "--set", "train.micro_batch_tokens=64").stdout == table
+
+
+def test_a_build_goes_on_from_a_fine_tuned_one_at_full_rate(texts):
+    bgnmt("build", *texts, *REDUCED, "--in-domain", "train.bg")
+    shutil.rmtree("out/model")
+    shutil.copytree("out/in-domain/run/model", "out/model")
+    bgnmt("build", *texts[:-1], "next", "--from", "out", "--in-domain", "train.bg")
+    assert BuildPlan.read(Path("next/build.json")).settings["train.learning_rate"] == 0.002
+    assert Path("next/model/config.json").exists()
