@@ -82,11 +82,8 @@ class RunLock:
             self.path.unlink(missing_ok=True)
 
     def _known_dead(self, holder: dict[str, Any]) -> bool:
-        if (
-            holder.get("job")
-            and holder["job"] == self.me["job"]
-            and holder["restart"] != self.me["restart"]
-        ):
+        is_my_job = self.me["job"] and holder.get("job") == self.me["job"]
+        if is_my_job and holder["restart"] != self.me["restart"]:
             return True  # this very job, before it was requeued
         if holder.get("host") != self.me["host"]:
             return False

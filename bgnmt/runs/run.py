@@ -58,10 +58,10 @@ class RunRecord(storage.Record):
         at_end = state.step >= self.steps or state.out_of_patience(self.recipe.train.patience)
         return at_end and not state.validation_due
 
-    @property
-    def validated_kind(self) -> str:
-        """Which of a checkpoint's weights are validated, and become the best model."""
-        return AVERAGE if self.recipe.train.average_decay else WEIGHTS
+
+def validated_kind(recipe: Recipe) -> str:
+    """Return which of a checkpoint's weights are validated, and become the best model."""
+    return AVERAGE if recipe.train.average_decay else WEIGHTS
 
 
 def installed_versions() -> dict[str, str]:
@@ -178,7 +178,8 @@ class Run:
     ) -> None:
         """Make these weights the folder's model."""
         self._clear_model_folder(step)
-        description = DESCRIPTIONS[self.record().validated_kind] if step else "before fine-tuning"
+        kind = validated_kind(self.record().recipe)
+        description = DESCRIPTIONS[kind] if step else "before fine-tuning"
         self._save_model(self.model, weights, step, description, scores)
 
     def consolidate(self, out: Path, step: int | None = None, average: int | None = None) -> None:
@@ -187,7 +188,7 @@ class Run:
         If this folder is a model and no run, it is copied without format 1's sentence hashes.
         """
         if not (self.root / CONFIG).is_file() or step or average:
-            self.record()
+            self.record()  # which raises if there is no run
         storage.check_replaceable(out)
         if not step and not average:
             if self.exists and not self.best_model() and (state := self.state()).best:
@@ -206,7 +207,7 @@ class Run:
             raise UserError(f"{self.folder} has checkpoints of these steps only: {saved}.")
         mean: dict[str, Tensor] = {}
         for each in steps:
-            self.checkpoints.state(each)
+            self.checkpoints.state(each)  # which raises if it is damaged
             for name, weight in self.checkpoints.tensors(each, WEIGHTS).items():
                 mean[name] = mean.get(name, 0) + weight / len(steps)
         description = f"mean of steps {steps}" if average else DESCRIPTIONS[WEIGHTS]
@@ -225,7 +226,7 @@ class Run:
         """Take its weights if they are sound, else its checkpoint's, else the newest one's."""
         from safetensors.torch import load_file
 
-        step, scores, kind = state.best_step, state.best, self.record().validated_kind
+        step, scores, kind = state.best_step, state.best, validated_kind(self.record().recipe)
         if _has_sound_weights(damaged, step):
             weights, source = load_file(damaged / WEIGHTS_FILE), "its own weights, which are sound"
         else:
@@ -299,7 +300,8 @@ def _validation_texts_of(parent: ModelFolder) -> list[ValidationText]:
     texts = inputs.validation if inputs else []
     if not texts:
         with suppress(UserError):
-            data = Prepared((run and run.record().data_path) or DEFAULT_DATA)
+            data_path = run.record().data_path if run else None
+            data = Prepared(data_path or DEFAULT_DATA)
             if data.manifest.checksum == parent.config.origin.data_checksum:
                 texts = validation_texts(data)
     if not texts:

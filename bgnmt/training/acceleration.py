@@ -125,18 +125,18 @@ def _run_without_holding_weights(
     gets a note of where each slice lies, and the slice is cut anew from the regathered weights.
     """
 
-    def note(saved: Tensor) -> Any:
+    def pack(saved: Tensor) -> Any:
         for weight in weights.values():
             offset = saved.data_ptr() - weight.data_ptr()
             if 0 <= offset < weight.nbytes:
                 return weight, saved.shape, saved.stride(), offset // saved.element_size()
         return saved.detach()
 
-    def fetch(noted: Any) -> Tensor:
-        if isinstance(noted, Tensor):
-            return noted
-        weight, shape, stride, offset = noted
+    def unpack(packed: Any) -> Tensor:
+        if isinstance(packed, Tensor):
+            return packed
+        weight, shape, stride, offset = packed
         return weight.data.as_strided(shape, stride, weight.storage_offset() + offset)
 
-    with torch.autograd.graph.saved_tensors_hooks(note, fetch):
+    with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
         return run(block, weights, *inputs)

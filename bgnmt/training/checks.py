@@ -18,11 +18,12 @@ MAX_INHERITED_EPOCHS = 100  # no recipe asks for as many; the model's steps on a
 def check_data(recipe: Recipe, settings: Settings, request: Request, data: Prepared) -> None:
     """Refuse a recipe that the data was not prepared for. `settings` are its unresolved ones."""
     wanted, fixed = recipe.settings(), data.recipe.settings()
-    unused = "tokenizer.min_count"
-    if recipe.tokenizer.kind == "word":
-        unused = "tokenizer.vocab_size" if recipe.tokenizer.min_count else ""
     keys = keys_fixed(Fixed.BY_TEXT, Fixed.BY_PREPARE)
-    if changed := [key for key in keys if key != unused and wanted[key] != fixed[key]]:
+    if recipe.tokenizer.kind != "word":  # a setting that has no effect may differ
+        keys.remove("tokenizer.min_count")
+    elif recipe.tokenizer.min_count:
+        keys.remove("tokenizer.vocab_size")
+    if changed := [key for key in keys if wanted[key] != fixed[key]]:
         message = (
             f"{data.folder} was prepared with other settings: "
             f"{differences(fixed, wanted, changed)}."
@@ -39,15 +40,15 @@ def check_start(steps: int, recipe: Recipe, request: Request, data: Prepared) ->
     model = data.manifest.inputs.tokenizer_from
     if not model or request.init_from:
         return
-    epochs = steps * recipe.batch_rows / data.manifest.rows
+    epochs, minutes = steps * recipe.batch_rows / data.manifest.rows, recipe.train.minutes
+    length = f"{minutes:g} minutes" if minutes else f"{epochs:,.0f} epochs"
     remark = (
         f"{data.folder} was prepared with the tokenizer of {model}, but this run starts from "
-        f"random weights, for {epochs:,.0f} epochs. To fine-tune that model, add --init-from "
+        f"random weights, for {length}. To fine-tune that model, add --init-from "
         f"{shlex.quote(str(model))}."
     )
-    lengths = {"train.steps", "train.epochs"} & {*request.changes, *data.manifest.changes}
-    length_given = lengths or recipe.train.minutes
-    if epochs > MAX_INHERITED_EPOCHS and not (request.recipe or length_given):
+    length_given = {"train.steps", "train.epochs"} & {*request.changes, *data.manifest.changes}
+    if epochs > MAX_INHERITED_EPOCHS and not (request.recipe or length_given or minutes):
         raise UserError(f"{remark} To train from scratch, give --recipe or --set train.epochs.")
     log.warning(remark)
 
@@ -65,9 +66,8 @@ def check_resume(old: RunRecord, new: RunRecord, request: Request, run: Run, ste
     before, after = old.recipe.settings(), new.recipe.settings()
     if difference := differences(before, after, keys_fixed(Fixed.BY_WEIGHTS, Fixed.BY_RUN)):
         raise UserError(f"{run.folder} has other settings: {difference}. {fresh}")
-    if (
-        difference := differences(before, after, keys_fixed(Fixed.UNTIL_EXTENDED))
-    ) and not request.extend:
+    difference = differences(before, after, keys_fixed(Fixed.UNTIL_EXTENDED))
+    if difference and not request.extend:
         raise UserError(
             f"{run.folder} has other settings: {difference}. Add --extend to change its length. "
             + fresh

@@ -1,6 +1,6 @@
 """Every use of DeepSpeed's private parts, each with its reason.
 
-`tests/test_deepspeed_internals.py` fails if DeepSpeed moves one of them.
+`tests/training/test_deepspeed_internals.py` fails if DeepSpeed moves one of them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -162,7 +162,7 @@ class LossScaler:
         return self.is_dynamic and self._scaler.cur_scale > self._lowest
 
     @property
-    def left_to_us(self) -> float:
+    def unapplied_scale(self) -> float:
         """What the caller must multiply the loss by, and divide the gradient's norm by."""
         return self._scaler.cur_scale if self._scaler and self._at_stage_0 else 1.0
 

@@ -71,9 +71,10 @@ class Doctor:
                     self._note(*check_training(ranks, config))
 
     def _note(self, *findings: Finding) -> None:
-        for finding in findings if self.leads else ():
-            self.findings.append(finding)
-            self.tell(finding)
+        if self.leads:
+            for finding in findings:
+                self.findings.append(finding)
+                self.tell(finding)
 
     @contextmanager
     def _check(self, name: str, seconds: float | None = None) -> Iterator[None]:
@@ -142,7 +143,7 @@ def check_all_reduce(ranks: Ranks) -> Finding:
     seconds, is_right = [], True
     for _ in range(4):
         start = time.perf_counter()
-        total = ranks.add_up(values.fill_(ranks.rank + 1))
+        total = ranks.all_reduce(values.fill_(ranks.rank + 1))
         is_right &= bool((total == sum(range(1, ranks.size + 1))).all())
         seconds.append(time.perf_counter() - start)
     if not all(ranks.gather(is_right)):
@@ -165,8 +166,8 @@ def check_compiler(ranks: Ranks) -> Finding:
     names = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
     compiler = next(filter(None, map(shutil.which, names)), None)
     has_headers = Path(sysconfig.get_path("include"), "Python.h").is_file()
-    lack = "a C compiler" if not compiler else "" if has_headers else "Python's headers"
-    if lacks := sorted(set(filter(None, ranks.gather(lack and f"{socket.gethostname()}: {lack}")))):
+    lack = "Python's headers" if compiler else "a C compiler"
+    if lacks := _where(ranks, not (compiler and has_headers), f"{socket.gethostname()}: {lack}"):
         remedy = (
             "Install or load gcc and python3-dev. Until then, GPUs train uncompiled and slower."
         )
@@ -195,14 +196,19 @@ def check_folder(ranks: Ranks, folder: Path) -> Finding:
     deadline = time.monotonic() + FOLDER_SECONDS
     while not (is_seen := os.access(probe, os.R_OK)) and time.monotonic() < deadline:
         time.sleep(0.2)
-    blind = sorted(set(filter(None, ranks.gather("" if is_seen else socket.gethostname()))))
+    hosts = _where(ranks, not is_seen, socket.gethostname())
     ranks.on_leader(probe.unlink)
-    if blind:
+    if hosts:
         return Finding(
-            "folder", "failed", f"{folder} is not shared with {', '.join(blind)}.", remedy
+            "folder", "failed", f"{folder} is not shared with {', '.join(hosts)}.", remedy
         )
     free = shutil.disk_usage(folder).free / 1e9
     return Finding("folder", "ok", f"{folder} is seen by every rank, and has {free:,.0f} GB free")
+
+
+def _where(ranks: Ranks, has_fault: bool, place: str) -> list[str]:
+    """Return the places, each once, of the ranks that have a fault."""
+    return sorted({place for has_fault, place in ranks.gather((has_fault, place)) if has_fault})
 
 
 def check_training(ranks: Ranks, config_name: str) -> list[Finding]:
@@ -221,7 +227,8 @@ def check_training(ranks: Ranks, config_name: str) -> list[Finding]:
             prepare_sample(Path(scratch), name, settings, {"tokenizer.vocab_size": 768})
         )
         recipe = Recipe.resolve(real.settings() | batch)
-        plan = Plan.of(recipe, data.manifest, config, ranks.size, fast_precisions(ranks.device))
+        fast = ranks.on_leader(lambda: fast_precisions(ranks.device))  # as a run chooses
+        plan = Plan.of(recipe, data.manifest, config, ranks.size, fast)
         plan = replace(plan, vocab_size=real.tokenizer.vocab_size)  # for a true cost
         engine = Engine(plan, ranks)
         problem = engine.warm_up(data)

@@ -42,7 +42,7 @@ def dry_run(request: Request, ranks: int = 1) -> list[str]:
         )
         _rehearse(plan, data)
     parameters, split = count_parameters(plan.recipe, plan.vocab_size), plan.split
-    device_bytes, host_bytes = estimate_memory(plan, on_gpu)
+    device_bytes, host_bytes = estimate_memory(plan, on_gpu, data.manifest.tokens)
     return [
         f"Data: {describe_data(data)}",
         f"Run: {run.folder}, {f'at step {step}' if step else 'new'}",

@@ -35,7 +35,7 @@ IMPLEMENTATION_PARAMETERS = {"torch_adam", "adam_w_mode", "foreach", "fused", "n
 def settings_in(config: Config, recipe: Recipe, ranks: int, faults: list[str]) -> Settings:
     """Return the layer that a config puts over `recipe`. What cannot be done joins `faults`."""
     settings = {"train.clip_norm": config.get("gradient_clipping")}
-    settings |= _batch(without_auto(config), config, recipe, ranks)
+    settings |= _batch(config, recipe, ranks)
     if "optimizer" in config:
         settings |= _optimizer(config["optimizer"], faults)
     if sets_schedule(config):
@@ -72,21 +72,17 @@ def sets_schedule(config: Config) -> bool:
     return scheduler_type(config) != "WarmupCosineLR" or bool(params)
 
 
-def _batch(numbers: Config, config: Config, recipe: Recipe, ranks: int) -> Settings:
-    rows, micro_rows = (
-        numbers.get("train_batch_size"),
-        numbers.get("train_micro_batch_size_per_gpu"),
-    )
+def _batch(config: Config, recipe: Recipe, ranks: int) -> Settings:
+    numbers = without_auto(config)
+    rows = numbers.get("train_batch_size")
+    micro_rows = numbers.get("train_micro_batch_size_per_gpu")
     accumulation = numbers.get("gradient_accumulation_steps")
     if micro_rows and not rows and config.get("gradient_accumulation_steps") != "auto":
         rows = micro_rows * (accumulation or 1) * ranks
     if accumulation and not micro_rows:
         micro_rows = math.ceil((rows or recipe.batch_rows) / (accumulation * ranks))
-    context = recipe.data.context
-    return {
-        "train.batch_tokens": rows and rows * context,
-        "train.micro_batch_tokens": micro_rows and micro_rows * context,
-    }
+    in_rows = {"train.batch_tokens": rows, "train.micro_batch_tokens": micro_rows}
+    return {key: count * recipe.data.context for key, count in in_rows.items() if count}
 
 
 def _optimizer(entry: Config, faults: list[str]) -> Settings:

@@ -38,16 +38,16 @@ def conclude(
     ending: Ending, run: Run, record: RunRecord, state: State, texts: Sequence[ValidationText]
 ) -> bool:
     """Report the outcome. Return whether the job was stopped, and raise if it has failed."""
-    saved = run.checkpoints.steps()[-1:]
+    saved = max(run.checkpoints.steps(), default=None)
     resumes = f"Saved at step {state.step} of {record.steps}; the same command resumes it."
     if ending.problem:
         outcome = [ending.problem]
-        if ending.resumable and saved == [state.step]:
+        if ending.resumable and saved == state.step:
             outcome.append(resumes)
         elif ending.resumable and saved:
-            outcome.append(f"The same command resumes from the checkpoint of step {saved[0]}.")
+            outcome.append(f"The same command resumes from the checkpoint of step {saved}.")
         elif saved:
-            outcome.append(f"The checkpoints, up to step {saved[0]}, are untouched.")
+            outcome.append(f"The checkpoints, up to step {saved}, are untouched.")
         raise UserError(" ".join(outcome))
 
     if not record.finished(state):

@@ -109,19 +109,19 @@ class Engine:
         plain = self._try_update(checked)
         torch.cuda.empty_cache()
         with self.compiler.compiling():
-            *_, tuned = [self._try_update(part) for part in [*others, checked]]
+            *_, compiled = [self._try_update(part) for part in [*others, checked]]
         self.model.dropout.switch(True, self.ranks.device)
 
         failure = self.ranks.first_problem(self.compiler.failure)
         if failure and self.plan.recipe.train.compile is True:
             raise SharedError(f"{failure} To do without it, add --set train.compile=false.")
-        problem = failure or compare(tuned, plain, self.plan.precision, self.ranks.device)
+        problem = failure or compare(compiled, plain, self.plan.precision, self.ranks.device)
         if problem:
             log.warning(f"{problem} Training goes on uncompiled, which is slower.")
         else:
             log.info("The compiled model gives the plain model's loss and gradient.")
             self.compiler.enabled = True
-            self._stand_in = checked._replace(weight=math.nan)
+            self._spoiler = checked._replace(weight=math.nan)
         if self.ranks.device.type == "cuda":
             for orthogonalizer in self.optimizer.orthogonalizers.values():
                 orthogonalizer.capture()
@@ -133,7 +133,7 @@ class Engine:
             # All ranks must take the same path: the two finish their gradients in different
             # orders, and ZeRO adds them up by order. Asking first would cost a wait. So a rank
             # whose part is too large spoils the update, and then all repeat it uncompiled.
-            mine = part if part.fits else self._stand_in
+            mine = part if part.fits else self._spoiler
             update = self._update(step, mine, [*flags, not part.fits])
             if not update.flags.pop():
                 return update
@@ -156,11 +156,12 @@ class Engine:
 
     @without_cudnn_attention()
     def _attempt(self, step: int, part: MicroBatches, flags: Sequence[bool]) -> Update:
-        rate, loss_scale = self.optimizer.param_groups[0]["lr"], self.scaler.left_to_us
+        rate, loss_scale = self.optimizer.param_groups[0]["lr"], self.scaler.unapplied_scale
         # Dividing by the loss weights of the whole update, and undoing DeepSpeed's mean over the
         # ranks, makes each token count alike however the rows are dealt.
-        share = max(part.weight, 1e-6) / (self.ranks.size * loss_scale)
-        self._counts = self.ranks.add_up(torch.tensor([share, part.weight, part.tokens, *flags]))
+        my_divisor = max(part.weight, 1e-6) / (self.ranks.size * loss_scale)
+        counts = torch.tensor([my_divisor, part.weight, part.tokens, *flags])
+        self._counts = self.ranks.all_reduce(counts)
         divisor = self._counts[0]
         self._cross_entropies: list[Tensor] = []
         self._totals: list[float] = []
@@ -195,7 +196,7 @@ class Engine:
 
     def _read_totals(self, squared_norm: Tensor) -> Tensor:
         """Return the gradient's norm, and note the other totals. This is an update's one wait."""
-        sums = self.ranks.add_up(torch.stack([squared_norm, *self._cross_entropies]))
+        sums = self.ranks.all_reduce(torch.stack([squared_norm, *self._cross_entropies]))
         totals = torch.cat([sums, self._counts]).cpu()
         cross_entropies, counts = totals[1 : len(sums)], totals[len(sums) :]
         self._totals = [float(cross_entropies.sum()), *counts.tolist()]

@@ -24,7 +24,8 @@ class DivergedError(UserError):
 def track_update(state: State, loss: float, applied: bool) -> None:
     """Count one step into the state."""
     state.step += 1
-    state.updates += applied
+    if applied:
+        state.updates += 1
     state.skipped_in_a_row = 0 if applied else state.skipped_in_a_row + 1
     if math.isfinite(loss):
         state.unlogged_losses.append(loss)
@@ -58,7 +59,9 @@ def check_scores(scores: dict[str, float], state: State, settings: TrainSettings
 
 
 def _diverged(problem: str, state: State, settings: TrainSettings) -> DivergedError:
-    rates = ["learning_rate"] + ["muon_learning_rate"] * (settings.optimizer == "muon")
+    rates = ["learning_rate"]
+    if settings.optimizer == "muon":
+        rates.append("muon_learning_rate")
     lower = " ".join(f"--set train.{name}={getattr(settings, name) / 3:.2g}" for name in rates)
     return DivergedError(
         f"{problem}, by step {state.step}. Start a new --run with {lower}, or with a larger "

@@ -39,13 +39,13 @@ def load_updates(
 ) -> Generator[MicroBatches, None, None]:
     """Yield this rank's part of each update, from the `first` on (counted from 0)."""
     load = partial(_load, Stream(data, plan.recipe.train.seed), plan, ranks)
-    load = partial(load, _fixed_sizes(load, plan) if plan.compiles(ranks.device) else None)
+    sizes = _fixed_sizes(load, plan) if plan.compiles(ranks.device) else None
     threads = ThreadPoolExecutor(UPDATES_AHEAD)
     try:
-        coming = deque(threads.submit(load, first + n) for n in range(UPDATES_AHEAD))
+        coming = deque(threads.submit(load, sizes, first + n) for n in range(UPDATES_AHEAD))
         for update in count(first + UPDATES_AHEAD):
             yield coming.popleft().result()
-            coming.append(threads.submit(load, update))
+            coming.append(threads.submit(load, sizes, update))
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
 

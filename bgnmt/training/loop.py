@@ -16,11 +16,11 @@ from bgnmt.data.prepared import Prepared
 from bgnmt.errors import UserError
 from bgnmt.model.transformer import count_parameters
 from bgnmt.progress import Progress
-from bgnmt.runs.checkpoints import AVERAGE, WEIGHTS, State
+from bgnmt.runs.checkpoints import WEIGHTS, State
 from bgnmt.runs.inputs import ValidationText
 from bgnmt.runs.lock import RunLock
 from bgnmt.runs.metrics import Entry, Metrics, peak_flops, scalars
-from bgnmt.runs.run import Run, is_better
+from bgnmt.runs.run import Run, is_better, validated_kind
 from bgnmt.training import health
 from bgnmt.training.ending import Ending, keeps_latest_model
 from bgnmt.training.engine import Engine
@@ -175,7 +175,7 @@ class Trainer:
         """Validate, and keep the model if it is the best. If that fails, it stays due."""
         state, run = self.state, self.run
         state.validation_due = True
-        kind = AVERAGE if self.settings.average_decay and state.step else WEIGHTS
+        kind = validated_kind(self.plan.recipe) if state.step else WEIGHTS
         weights = self.engine.gather(kind, self.ranks.device)
         with self._noting_problems():
             found = validate(weights, self.plan.recipe, self.data.tokenizer, self.texts, self.ranks)

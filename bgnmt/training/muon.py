@@ -78,8 +78,8 @@ class Orthogonalizer:
         self.held = [piece for piece in pieces if piece.holder == partition.rank]
         self.owned = [piece for piece in pieces if piece.owner == partition.rank]
         self.in_direction = [self.direction.narrow(0, p.offset, p.length) for p in self.held]
-        self.is_shared = partition.is_shared
-        if self.is_shared:
+        self.is_sharded = partition.is_sharded
+        if self.is_sharded:
             # An exchange sends each rank one stretch of a buffer.
             ranks = range(len(partition.fragments_by_rank))
             to_each = [[p for p in self.held if p.owner == rank] for rank in ranks]
@@ -91,7 +91,7 @@ class Orthogonalizer:
         self.work: Callable[[], None] = self._orthogonalize_owned
 
     def __call__(self) -> None:
-        if not self.is_shared:
+        if not self.is_sharded:
             return self.work()
         _copy(self.in_direction, self.in_outbox)
         dist.all_to_all_single(self.inbox, self.outbox, self.inbox_sizes, self.outbox_sizes)
@@ -103,7 +103,7 @@ class Orthogonalizer:
         """Record the iterations as a CUDA graph, and use it if it gives what they give."""
         if not self.owned:
             return
-        buffer = self.inbox if self.is_shared else self.direction
+        buffer = self.inbox if self.is_sharded else self.direction
         sample = torch.randn_like(buffer)
         buffer.copy_(sample)
         self.work()

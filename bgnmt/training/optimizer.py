@@ -28,7 +28,7 @@ MOMENTS = {
 }
 
 Group = dict[str, Any]
-State = dict[str, Tensor]
+Moments = dict[str, Tensor]
 
 
 class ShardedOptimizer(torch.optim.Optimizer):
@@ -38,9 +38,8 @@ class ShardedOptimizer(torch.optim.Optimizer):
         self.settings, self.details = settings, details
         self.updates = 0  # how many have been applied; the engine keeps it current
         self.overflow = False  # if set, `step` does nothing
-        self.trial: dict[Partition, Tensor] | None = (
-            None  # if set, `step` only notes gradients here
-        )
+        # If this is set, `step` only notes the gradients in it.
+        self.trial: dict[Partition, Tensor] | None = None
         self.partitions: dict[Tensor, Partition] = {}
 
         matrices = [getattr(b, name) for b in blocks_of(model) for name in b.projections]
@@ -67,10 +66,9 @@ class ShardedOptimizer(torch.optim.Optimizer):
         """Set up the state, once DeepSpeed has cut the weights into partitions."""
         self.device = device
         self.partitions = {partition.weights: partition for partition in partitions}
+        dtype = torch.bfloat16 if bf16 else torch.float
         self.orthogonalizers = {
-            partition: muon.Orthogonalizer(
-                partition, device, torch.bfloat16 if bf16 else torch.float
-            )
+            partition: muon.Orthogonalizer(partition, device, dtype)
             for partition in partitions
             if partition.group["rule"] == "muon"
         }
@@ -97,7 +95,7 @@ class ShardedOptimizer(torch.optim.Optimizer):
                     decay = min(self.settings.average_decay, self.updates / (self.updates + 20))
                     state["average"].lerp_(weights, 1 - decay)
 
-    def _muon(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
+    def _muon(self, weights: Tensor, gradient: Tensor, state: Moments, group: Group) -> None:
         orthogonalizer = self.orthogonalizers[self.partitions[weights]]
         momentum = state["momentum"].lerp_(gradient, 1 - self.details["momentum"])
         direction = orthogonalizer.direction.view_as(weights)
@@ -108,7 +106,7 @@ class ShardedOptimizer(torch.optim.Optimizer):
         weights.mul_(1 - rate * group["weight_decay"])
         weights.sub_(direction.to(weights.device), alpha=rate)
 
-    def _adamw(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
+    def _adamw(self, weights: Tensor, gradient: Tensor, state: Moments, group: Group) -> None:
         adam(
             [weights],
             [gradient],
@@ -129,12 +127,9 @@ class ShardedOptimizer(torch.optim.Optimizer):
 
     _adam = _adamw  # which adds the decay to the gradient
 
-    def _lamb(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
-        (beta1, beta2), count, partition = (
-            group["betas"],
-            self.updates + 1,
-            self.partitions[weights],
-        )
+    def _lamb(self, weights: Tensor, gradient: Tensor, state: Moments, group: Group) -> None:
+        beta1, beta2 = group["betas"]
+        count, partition = self.updates + 1, self.partitions[weights]
         mean = state["momentum"].lerp_(gradient, 1 - beta1)
         square = state["variance"].lerp_(gradient.square(), 1 - beta2)
         if self.details["bias_correction"]:
@@ -148,18 +143,18 @@ class ShardedOptimizer(torch.optim.Optimizer):
             rate = group["lr"] * trust[fragment.name]
             fragment.of_partition(weights).sub_(fragment.of_partition(direction), alpha=rate)
 
-    def _lion(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
+    def _lion(self, weights: Tensor, gradient: Tensor, state: Moments, group: Group) -> None:
         beta1, beta2 = group["betas"]
         weights.mul_(1 - group["lr"] * group["weight_decay"])
         weights.sub_(state["momentum"].lerp(gradient, 1 - beta1).sign_(), alpha=group["lr"])
         state["momentum"].lerp_(gradient, 1 - beta2)
 
-    def _adagrad(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
+    def _adagrad(self, weights: Tensor, gradient: Tensor, state: Moments, group: Group) -> None:
         gradient = gradient.add(weights, alpha=group["weight_decay"])
         squares = state["variance"].addcmul_(gradient, gradient)
         weights.addcdiv_(gradient, squares.sqrt() + self.settings.epsilon, value=-group["lr"])
 
-    def _sgd(self, weights: Tensor, gradient: Tensor, state: State, group: Group) -> None:
+    def _sgd(self, weights: Tensor, gradient: Tensor, state: Moments, group: Group) -> None:
         gradient = gradient.add(weights, alpha=group["weight_decay"])
         direction = state["momentum"].mul_(group["betas"][0]).add_(gradient)
         if self.details["nesterov"]:

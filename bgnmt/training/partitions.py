@@ -40,14 +40,14 @@ class Partition:
     fragments_by_rank: list[list[Fragment]]  # only one list if every rank holds everything
 
     @property
-    def is_shared(self) -> bool:
+    def is_sharded(self) -> bool:
         """Whether other ranks hold the rest of these parameters."""
         return len(self.fragments_by_rank) > 1
 
     @property
     def rank(self) -> int:
         """This rank's place in `fragments_by_rank`."""
-        return dist.get_rank() if self.is_shared else 0
+        return dist.get_rank() if self.is_sharded else 0
 
     @property
     def fragments(self) -> list[Fragment]:
@@ -60,7 +60,7 @@ class Partition:
         for fragment in self.fragments:
             norms[fragment.name] = fragment.of_partition(values).square().sum()
         stacked = torch.stack(list(norms.values())).to(device)
-        if self.is_shared:
+        if self.is_sharded:
             dist.all_reduce(stacked)
         return stacked
 
@@ -80,7 +80,7 @@ def gather(
             for fragment in partition.fragments:
                 if fragment.name == name:
                     fragment.of_whole(whole).copy_(fragment.of_partition(values_of(partition)))
-            if partition.is_shared:
+            if partition.is_sharded:
                 dist.all_reduce(whole)
             if keep_on is not None:
                 tensors[name] = whole.to(keep_on)

@@ -61,8 +61,8 @@ class Plan:
     ) -> "Plan":
         """Work out the lengths and DeepSpeed's config.
 
-        `fast` are the precisions that the device has natively. `timed_steps` is how
-        many updates fit in `train.minutes`, once that is known.
+        `fast` are the precisions that the device has natively. `timed_steps` is how many
+        updates fit in `train.minutes`, once that is known.
         """
         settings = recipe.train
         steps = settings.steps or math.ceil(settings.epochs * manifest.rows / recipe.batch_rows)
@@ -72,9 +72,8 @@ class Plan:
         validate_every = in_updates(settings.validate_every, steps)
         micro_rows = max(1, settings.micro_batch_tokens // recipe.data.context)
         split = Split(recipe.batch_rows, ranks, micro_rows)
-        config = resolve_config(
-            config, recipe, steps, warmup, split, choose_precision(config, fast)
-        )
+        precision = choose_precision(config, fast)
+        config = resolve_config(config, recipe, steps, warmup, split, precision)
         return cls(recipe, manifest.vocab_size, steps, warmup, validate_every, split, config)
 
     @property
@@ -183,7 +182,8 @@ def _apply_config(
 ) -> tuple[Plan, Config]:
     """Lay the DeepSpeed config's values over the settings. Return the plan, and that config."""
     name = request.deepspeed_config or (None if old else "zero2")
-    config, faults = find_faults(read_config(name) if name else old.deepspeed_file if old else {})
+    stored = old.deepspeed_file if old else {}
+    config, faults = find_faults(read_config(name) if name else stored)
     before = plan_for(Recipe.resolve(settings, corpus_tokens), config={})
     in_effect = before.recipe.settings() | {
         "train.steps": before.steps,
@@ -199,7 +199,8 @@ def _apply_config(
     lengths = ("train.epochs", "train.minutes")
     asked = {"train.steps" if key in lengths else key for key in request.changes}
     for key in sorted(asked & layer.keys()):
-        if (value := layer.pop(key)) != in_effect[key] and name:
+        value = layer.pop(key)
+        if name and value != in_effect[key]:
             by_time = key == "train.steps" and before.recipe.train.minutes
             wanted = "follow train.minutes" if by_time else in_effect[key]
             faults.append(f"It makes {key} {value}, but --set makes it {wanted}.")
@@ -250,7 +251,8 @@ def _check_same_details(old: RunRecord, new: RunRecord, run: Run) -> None:
         return {"type": kind} | {key: x for key, x in params.items() if key not in lengths}
 
     for entry in ("scheduler", "optimizer"):
-        if (before := details(old, entry)) != (now := details(new, entry)):
+        before, now = details(old, entry), details(new, entry)
+        if before != now:
             raise UserError(
                 f"{run.folder} has another {entry}: {before}, not {now}. Choose another --run to "
                 "start afresh."

@@ -66,9 +66,8 @@ class Ranks:
         """Word an error, with the place where it arose if that is not rank 0."""
         text = str(error)
         if isinstance(error, OSError) and error.strerror:
-            text = (
-                f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-            )
+            path = f"{error.filename}: " if error.filename else ""
+            text = f"{path}{error.strerror}."
         if self.leads or isinstance(error, SharedError):
             return text
         return f"On {socket.gethostname()}: {text}"
@@ -112,7 +111,7 @@ class Ranks:
             dist.all_gather_object(values, value)
         return values
 
-    def add_up(self, values: Tensor) -> Tensor:
+    def all_reduce(self, values: Tensor) -> Tensor:
         """Return the sums over the ranks, on the device and without waiting for it."""
         if values.device != self.device:
             values = values.pin_memory().to(self.device, non_blocking=True)

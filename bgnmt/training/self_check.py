@@ -24,20 +24,22 @@ class Trial(NamedTuple):
     gradients: dict[Partition, Tensor]  # after clipping; empty if they were not finite
 
 
-def compare(tuned: Trial, plain: Trial, precision: str, device: torch.device) -> str | None:
+def compare(compiled: Trial, plain: Trial, precision: str, device: torch.device) -> str | None:
     """Return how the two differ, or None if they agree. Every rank calls it, with one result."""
     tolerance = GRADIENT_TOLERANCE[precision]
-    if not (tuned.gradients and plain.gradients):
+    if not (compiled.gradients and plain.gradients):
         return "The compiled model cannot be checked, since a gradient was not finite."
-    if not math.isclose(tuned.loss, plain.loss, rel_tol=LOSS_TOLERANCE[precision]):
-        return f"The compiled model's loss is {tuned.loss:.4g}, the plain one's {plain.loss:.4g}."
+    if not math.isclose(compiled.loss, plain.loss, rel_tol=LOSS_TOLERANCE[precision]):
+        return (
+            f"The compiled model's loss is {compiled.loss:.4g}, the plain one's {plain.loss:.4g}."
+        )
     for partition, expected in plain.gradients.items():
-        errors = partition.squared_norms(tuned.gradients[partition] - expected, device).sqrt()
+        errors = partition.squared_norms(compiled.gradients[partition] - expected, device).sqrt()
         sizes = partition.squared_norms(expected, device).sqrt()
         for name, error, size in zip(partition.shapes, errors, sizes, strict=True):
             if error > tolerance * size:
                 return f"The compiled model's gradient for {name} is {error / size:.0%} off."
-    if not math.isclose(tuned.gradient_norm, plain.gradient_norm, rel_tol=tolerance):
-        norms = f"{tuned.gradient_norm:.4g}, the plain one's {plain.gradient_norm:.4g}"
+    if not math.isclose(compiled.gradient_norm, plain.gradient_norm, rel_tol=tolerance):
+        norms = f"{compiled.gradient_norm:.4g}, the plain one's {plain.gradient_norm:.4g}"
         return f"The compiled model's gradient has the norm {norms}."
     return None
