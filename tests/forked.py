@@ -79,3 +79,18 @@ class Forked:
         if self.returncode is None:
             raise subprocess.TimeoutExpired(self.args, timeout, stderr=self.err.read_text())
         return self.out.read_text(), self.err.read_text()
+
+
+def before(method, action):
+    """Return `setup` code that runs a statement before each call of a method of the trainer."""
+    return f"""
+import os, resource, shutil, signal, subprocess, threading
+from bgnmt.training.loop import Trainer
+
+def patched(self, *arguments, original=Trainer.{method}):
+    step, rank = self.state.step, self.ranks.rank
+    {action}
+    return original(self, *arguments)
+
+Trainer.{method} = patched
+"""

@@ -1,8 +1,14 @@
-"""Compiling, and what a run does when the compiled model is wrong or cannot be made."""
+"""Recomputing, compiling, and what a run does when the compiled model is wrong or fails."""
 
 import pytest
 import torch
-from helpers import NO_DROPOUT, assert_same_run, bgnmt, on_ranks, refusal
+from helpers import (
+    NO_DROPOUT,
+    assert_same_run,
+    bgnmt,
+    on_ranks,
+    refusal,
+)
 
 from bgnmt.training.plan import Plan
 
@@ -45,6 +51,15 @@ def without_a_compiler(graph, inputs):
     raise FileNotFoundError("cc")
 
 
+@pytest.mark.parametrize("stage", [2, 3])
+def test_activation_checkpointing_changes_nothing(data, stage):
+    command = ["train", "--data", data, "--deepspeed_config", f"zero{stage}", "--stop-after", 4]
+    command += ["--set", "model.layers_per_block=1"]
+    bgnmt(*command, "--run", "plain")
+    bgnmt(*command, "--run", "lean", "--set", "train.activation_checkpointing=true")
+    assert_same_run("plain", "lean")
+
+
 @pytest.mark.parametrize(
     ("more", "parts"),
     [
@@ -58,7 +73,7 @@ def without_a_compiler(graph, inputs):
             ],
             1,
         ),
-        (["--deepspeed_config", "zero3", "--set", "model.layers_per_block=1"], 2),
+        (["--deepspeed_config", "zero3", "--set", "model.layers_per_block=1"], 3),
     ],
 )
 def test_a_run_compiles_once_and_is_checked(data, compile_with, more, parts):

@@ -16,7 +16,8 @@ def test_no_op_is_built_on_a_cpu():
 
 @pytest.mark.parametrize("stage", range(4))
 def test_the_partitions_hold_the_models_weights(data, stage):
-    engine, _ = start_engine(data, {"zero_optimization": {"stage": stage}})
+    config = {"zero_optimization": {"stage": stage}}
+    engine, _ = start_engine(data, config, **{"model.attention": "prefix"})  # starts at random
     torch.manual_seed(engine.plan.recipe.train.seed)
     fresh = type(engine.model)(engine.plan.recipe, engine.plan.vocab_size)
     torch.testing.assert_close(engine.gather("weights", torch.device("cpu")), fresh.state_dict())

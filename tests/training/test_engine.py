@@ -1,13 +1,16 @@
-"""What training computes."""
+"""What an update computes, however it is spread over ranks."""
 
 import math
-import random
-from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
-from engines import run_on_ranks, start_engine, write_config
+from engines import (
+    SHORT,
+    run_on_ranks,
+    start_engine,
+    write_config,
+)
 from helpers import (
     NO_DROPOUT,
     assert_same_run,
@@ -16,23 +19,18 @@ from helpers import (
     metrics,
     on_ranks,
     options,
-    pairs_of,
-    refusal,
     sample_corpus,
     write_corpus,
 )
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from bgnmt import Translator
 from bgnmt.data.batch import make_batch
 from bgnmt.data.prepared import Prepared
 from bgnmt.data.stream import Stream
-from bgnmt.model.transformer import Transformer
-from bgnmt.recipe import load_settings
+from bgnmt.model.transformer import Transformer, blocks_of
 from bgnmt.runs.run import Run
+from bgnmt.training.corpus_start import corpus_start
 from bgnmt.training.ds_config import read_config
-
-SHORT = [*NO_DROPOUT, "--set", "train.steps=6", "--set", "train.clip_norm=0.5"]
 
 
 def newton_schulz(matrix):
@@ -44,18 +42,25 @@ def newton_schulz(matrix):
     return x.T if matrix.shape[0] > matrix.shape[1] else x
 
 
+def is_decayed(name):
+    return not name.endswith(("gain", "gains", "shifts", "bias"))
+
+
 def plain_training(data, recipe):
     """The same updates in plain PyTorch, on one process, one matrix at a time."""
     settings, prepared = recipe.train, Prepared(data)
     torch.manual_seed(settings.seed)
     model = Transformer(recipe, prepared.tokenizer.size)
+    for block in blocks_of(model):
+        block.start_as_copier()
+    model.load_state_dict(corpus_start(prepared, recipe), strict=False)
     momenta = {
         w: torch.zeros_like(w)
         for w in model.parameters()
         if w.dim() == 4 and settings.optimizer == "muon"
     }
     groups = [
-        {"params": [weight], "weight_decay": 0 if "gain" in name else settings.weight_decay}
+        {"params": [weight], "weight_decay": settings.weight_decay if is_decayed(name) else 0}
         for name, weight in model.named_parameters()
         if weight not in momenta
     ]
@@ -227,50 +232,6 @@ def test_short_and_long_targets_on_one_shard_and_more_ranks_than_rows():
     assert_same_run("one", "three", tolerance=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("peak", "changes"),
-    [(1e-3, {}), (2e-3, {"train.learning_rate": 2e-3, "train.final_rate_ratio": 0.05})],
-    ids=["shipped", "as published"],
-)
-def test_the_engine_applies_the_reference_schedule_at_each_boundary(data, peak, changes):
-    train = {k: v for k, v in load_settings("reference").items() if k.startswith("train.")}
-    engine, part = start_engine(data, **train | changes | {"model.attention": "causal"})
-    assert type(engine.deepspeed.lr_scheduler).__name__ == "WarmupCosineLR"
-    expected = {
-        1501: peak / 2,
-        3001: peak,
-        103_000: (peak + 1e-4) / 2,
-        203_000: 1e-4,
-        250_000: 1e-4,
-    }
-    for updates, rate in expected.items():
-        engine.restore(partial(engine.gather, device=torch.device("cpu")), updates)
-        assert engine.update(0, part).rate == pytest.approx(rate, rel=1e-6)
-
-
-def test_a_streak_of_skipped_updates_stops_the_run(data):
-    settings = {"train.learning_rate": 1e30, "train.steps": 60, "train.warmup": 2}
-    command = [
-        "train",
-        "--data",
-        data,
-        "--run",
-        "run",
-        *options(settings | {"train.validate_every": 60}),
-    ]
-    bgnmt(*command, "--stop-after", 2)
-    assert "20 updates were skipped" in refusal(*command)
-    assert last_state("run").step == 2
-    assert Run(Path("run")).checkpoints.tensors(2, "weights")["embedding"].isfinite().all()
-
-
-def test_a_collapsed_run_stops_and_says_what_to_change(data):
-    settings = {"train.steps": 2000, "train.warmup": 1000, "train.validate_every": 2000}
-    settings |= {"train.optimizer": "adamw", "train.learning_rate": 6, "model.norm": "post"}
-    message = refusal("train", "--data", data, *NO_DROPOUT, *options(settings))
-    assert "loss has collapsed" in message and "--set train.learning_rate=2" in message
-
-
 @pytest.mark.parametrize("stage", [1, 2, 3])
 def test_a_consolidated_model_has_the_engines_loss_and_ties(data, stage):
     bgnmt("train", "--data", data, "--run", "run", *SHORT, "--deepspeed_config", f"zero{stage}")
@@ -283,42 +244,13 @@ def test_a_consolidated_model_has_the_engines_loss_and_ties(data, stage):
     torch.testing.assert_close(model(part.batches[0]), engine.deepspeed(part.batches[0]))
 
 
-@pytest.mark.parametrize("stage", [2, 3])
-def test_activation_checkpointing_changes_nothing(data, stage):
-    command = ["train", "--data", data, "--deepspeed_config", f"zero{stage}", "--stop-after", 4]
-    command += ["--set", "model.layers_per_block=1"]
-    bgnmt(*command, "--run", "plain")
-    bgnmt(*command, "--run", "lean", "--set", "train.activation_checkpointing=true")
-    assert_same_run("plain", "lean")
-
-
-def test_metrics_reach_tensorboard(trained):
-    board = EventAccumulator(str(trained / "tensorboard")).Reload()
-    train = ["loss", "lr", "gradient_norm", "tokens_per_second", "mfu"]
-    expected = {f"train/{name}" for name in train} | {"valid/bleu", "valid/perplexity"}
-    assert expected <= set(board.Tags()["scalars"])
-    assert board.Scalars("train/loss")[-1].value == pytest.approx(metrics(trained)[-1]["loss"])
-    text = board.Tensors("valid/samples/text_summary")[-1].tensor_proto.string_val[0].decode()
-    assert pairs_of("dev")[0][0] in text
-
-
-def test_transformer2017_learns_to_copy():
-    rng = random.Random(0)
-    lines = [" ".join(f"w{rng.randrange(50)}" for _ in range(9)) for _ in range(20_000)]
-    settings = {
-        **{"tokenizer.kind": "word", "data.filter": False, "data.context": 21, "data.held_out": 50},
-        **{"model.layers": 2, "model.width": 64, "model.heads": 4, "model.feed_forward": 256},
-        **{"train.batch_tokens": 64 * 21, "train.warmup": 400, "train.steps": 4000},
-        **{"train.validate_every": 200, "train.log_every": 1},
-    }
-    corpus = write_corpus("copy", [(line, line) for line in lines[20:]])
-    bgnmt("prepare", "--train", *corpus, "--recipe", "transformer2017", *options(settings))
-    run = "runs/transformer2017"
-    for step in range(200, 4001, 200):
-        bgnmt("train", "--stop-after", step)
-        if (copies := Translator.load(run).translate(lines[:20], beam=1)) == lines[:20]:
-            break
-    assert copies == lines[:20]
-    for record in metrics(run):
-        step = record["step"]
-        assert record["lr"] == pytest.approx(64**-0.5 * min(step**-0.5, step * 400**-1.5))
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_resuming_on_other_ranks_and_stages(data, optimizer):
+    command = ["--data", data, *NO_DROPOUT, "--set", f"train.optimizer={optimizer}", "--run"]
+    bgnmt("train", *command, "whole")
+    on_ranks(2, *command, "run", "--stop-after", 4)
+    on_ranks(3, *command, "run", "--stop-after", 9, "--deepspeed_config", "zero3")
+    on_ranks(3, *command, "run", "--stop-after", 14, "--deepspeed_config", "zero1")
+    bgnmt("train", *command, "run")
+    assert_same_run("run", "whole", tolerance=2e-4)
+    assert metrics("run")[-1]["lr"] == metrics("whole")[-1]["lr"]
