@@ -25,7 +25,8 @@ def test_each_format_opens_translates_and_resumes(version):
     sources, translations, log_probabilities = zip(*pairs, strict=True)
     translator = Translator.load("model")
     assert translator.folders[0].config.format_version == version
-    assert translator.translate(sources) == list(translations)
+    found = translator.n_best(sources, 4)  # they were stored from a search to the end of all beams
+    assert [best.text for best, *_ in found] == list(translations)
     scores = [score.log_probability for score in translator.score(sources, translations)]
     assert scores == pytest.approx(list(map(float, log_probabilities)), abs=1e-3)
 

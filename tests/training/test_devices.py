@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import shell
 
-from bgnmt.training.devices import why_no_gpu
+from bgnmt.training.devices import fast_precisions, why_no_gpu
 
 DRIVER = """
 int cuInit(unsigned flags) { return 0; }
@@ -39,3 +40,15 @@ def test_a_driver_older_than_torchs_cuda_is_an_error_that_names_the_wheel():
 )
 def test_each_cause_has_its_remedy(driver, torch_cuda, remedy):
     assert remedy in why_no_gpu(driver, torch_cuda)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "has_bf16", "expected"),
+    [("AVX512", True, "bf16"), ("AVX512", False, "fp32"), ("AVX2", True, "fp32")],
+)
+def test_a_cpu_trains_in_bf16_only_if_torch_uses_its_instructions(
+    kernels, has_bf16, expected, monkeypatch
+):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: kernels)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    assert fast_precisions(torch.device("cpu"))[0] == expected

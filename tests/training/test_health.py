@@ -34,6 +34,7 @@ def test_a_streak_of_skipped_updates_stops_the_run(data):
 def test_a_collapsed_run_stops_and_says_what_to_change(data):
     settings = {"train.steps": 2000, "train.warmup": 1000, "train.validate_every": 2000}
     settings |= {"train.optimizer": "adamw", "train.learning_rate": 6, "model.norm": "post"}
+    settings["model.attention"] = "prefix"  # an aligned decoder's gradient overflows first
     message = refusal("train", "--data", data, *NO_DROPOUT, *options(settings))
     assert "loss has collapsed" in message and "--set train.learning_rate=2" in message
 
