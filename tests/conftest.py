@@ -72,7 +72,7 @@ def data(tmp_path_factory):
     return folder / "data"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def whole(data, tmp_path_factory):
     """An uninterrupted run, with dropout, into its second epoch."""
     run = tmp_path_factory.mktemp("whole") / "run"

@@ -56,9 +56,9 @@ def convert(exported: Path, shape: ModelSettings, pieces: list[str]) -> None:
     for stack in (spec.encoder, spec.decoder):
         fill_norm(stack.layer_norm)
         for layer in stack.layer:
-            attentions = [(layer.self_attention, (3, 1))]
+            attentions = [(layer.self_attention, [3, 1])]
             if stack is spec.decoder:
-                attentions.append((layer.attention, (1, 2, 1)))
+                attentions.append((layer.attention, [1, 2, 1]))
             for attention, counts in attentions:
                 fill_norm(attention.layer_norm)
                 for linear, count in zip(attention.linear, counts, strict=True):

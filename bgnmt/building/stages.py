@@ -193,7 +193,7 @@ class Build:
             sources, references = map(list, zip(*text.pairs, strict=True))
             translations = translate_test_set(translator, sources, references)
             bleu = corpus_scores(translations, [references], language=text.languages[1])["bleu"]
-            scores.append((text.name, bleu))
+            scores.append((text.name, float(bleu)))
         StageResult(
             minutes=minutes + (time.monotonic() - started) / 60,
             tokens=0 if model else run.state().step * translator.recipe.train.batch_tokens,

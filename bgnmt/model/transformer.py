@@ -134,6 +134,7 @@ class Transformer(nn.Module):
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the weighted sums of the training loss and of plain cross-entropy."""
         states = self.states(batch, self.objective.passes)
+        bias: Tensor | None
         output, bias, labels = self.output, self.output_bias, batch.labels
         if self.sampled_outputs and bias is not None and self.training:
             output, bias, labels = sample_outputs(

@@ -1,7 +1,16 @@
+import copy
+from itertools import accumulate
+
+import torch
+from helpers import random_model
+from models import PAIRS, batch_of, loss_and_gradients
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from bgnmt.training.acceleration import run_in_parts
+
 """Recomputing, compiling, and what a run does when the compiled model is wrong or fails."""
 
 import pytest
-import torch
 from helpers import (
     NO_DROPOUT,
     assert_same_run,
@@ -129,3 +138,32 @@ def test_ranks_take_the_plain_path_together(data, has_no_compiler, config):
     assert ("goes on uncompiled" in log) == has_no_compiler
     bgnmt("train", *command, "--run", "plain")
     assert_same_run("two", "plain", tolerance=2e-5)
+
+
+def test_under_zero3_a_blocks_weights_can_be_freed_between_the_passes():
+    model, recipe = random_model("causal")
+    batch = batch_of(PAIRS, recipe)
+    _, expected = loss_and_gradients(copy.deepcopy(model), [batch])
+    run_in_parts(model, lambda plain: plain, zero3=True, recompute=False)
+    total, _ = model(batch)
+    for weight in model.decoder.blocks.parameters():
+        gathered = StorageWeakRef(weight.untyped_storage())
+        weight.data = weight.data.clone()  # as when ZeRO-3 frees it, and gathers it again
+        assert gathered.expired()
+    total.backward()
+    torch.testing.assert_close({n: w.grad for n, w in model.named_parameters()}, expected)
+
+
+def test_recomputing_holds_one_layers_activations_at_a_time():
+    def peak_bytes(recompute):
+        model, recipe = random_model("prefix", changes={"model.layers": 12})
+        if recompute:
+            run_in_parts(model, lambda plain: plain, zero3=False, recompute=True)
+        batch = batch_of(PAIRS * 20, recipe)
+        with torch.profiler.profile(profile_memory=True) as profile:
+            model(batch)[0].backward()
+        events = profile.profiler.kineto_results.events()
+        changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
+        return max(accumulate(size for _, size in changes))
+
+    assert peak_bytes(recompute=True) < peak_bytes(recompute=False) / 3
