@@ -9,7 +9,7 @@ from bgnmt.decoding.search import length_limit, search
 from bgnmt.text.tokenizers import BOS, EOS, PAD, SEP, TAG
 
 
-def plain_search(model, source, beam):
+def plain_search(model, source, beam, wanted=None):
     alive, ended = [(0.0, [])], []
     for length in range(1, length_limit(len(source) + 1, model.context) + 1):
         candidates = [
@@ -23,7 +23,7 @@ def plain_search(model, source, beam):
             (total / length, text[:-1]) for total, text in candidates[:beam] if text[-1] == EOS
         ]
         alive = [candidate for candidate in candidates if candidate[1][-1] != EOS][:beam]
-        if len(ended) >= beam and max(ended)[0] >= alive[0][0] / length:
+        if len(ended) >= (wanted or beam) and max(ended)[0] >= alive[0][0] / length:
             break
     return [text for _, text in sorted(ended, reverse=True)[:beam]] or [alive[0][1]]
 
@@ -39,10 +39,11 @@ def test_cached_search_in_a_batch_equals_uncached_search_alone(shape, sources, b
     ]
 
 
-def test_one_wanted_hypothesis_ends_the_search_sooner():
-    model, sources = frozen("aligned"), [[BOS, 6 + n] for n in range(6)]
-    model.decoder.final_gain *= 0.1
-    model.output_bias[EOS] += 3
-    ensemble = [FrozenModel(model)]
-    all_four, one = (search(ensemble, sources, 4, 1.0, wanted=n) for n in (4, 1))
-    assert all(one) and sum(map(len, one)) < sum(map(len, all_four))
+@pytest.mark.parametrize("shape", ["aligned", "prefix"])
+def test_search_for_one_hypothesis_ends_once_no_beam_is_ahead_of_it(shape):
+    model, sources = frozen(shape), [[6], [9, 7], [11]]
+    model.decoder.final_gain *= 0.3
+    found = search([FrozenModel(model)], [[BOS, *source] for source in sources], 3, 1.0, wanted=1)
+    assert [[h.tokens for h in each] for each in found] == [
+        plain_search(model, source, 3, wanted=1) for source in sources
+    ]

@@ -1,24 +1,22 @@
+"""Recomputing, compiling, and what a run does when the compiled model is wrong or fails."""
+
 import copy
 from itertools import accumulate
 
-import torch
-from helpers import random_model
-from models import PAIRS, batch_of, loss_and_gradients
-from torch.multiprocessing.reductions import StorageWeakRef
-
-from bgnmt.training.acceleration import run_in_parts
-
-"""Recomputing, compiling, and what a run does when the compiled model is wrong or fails."""
-
 import pytest
+import torch
 from helpers import (
     NO_DROPOUT,
     assert_same_run,
     bgnmt,
     on_ranks,
+    random_model,
     refusal,
 )
+from models import PAIRS, batch_of, loss_and_gradients
+from torch.multiprocessing.reductions import StorageWeakRef
 
+from bgnmt.training.acceleration import run_in_parts
 from bgnmt.training.plan import Plan
 
 COMPILED = ["--set", "train.compile=true"]
