@@ -99,7 +99,9 @@ class Build:
         lines = filter(str.strip, chain.from_iterable(turns))
         reverse = Translator.load(self.out / "reverse" / "run", device=self.request.device)
         limit = self._minutes(name) or math.inf
-        minutes = write_corpus(self._back_translated, lines, reverse, self.stop, 1, limit)
+        minutes = write_corpus(
+            self._back_translated, lines, reverse, self.stop, quickly=True, minutes=limit
+        )
         self._check_stop()
         StageResult(minutes=minutes).write(self.out / name / RESULT)
 

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from bgnmt import storage
 from bgnmt.progress import Progress
+from bgnmt.text.loops import has_loop
+from bgnmt.text.numbers import find_numbers
 from bgnmt.text.windows import windows
 from bgnmt.training.signals import StopRequest
-from bgnmt.translating.doubts import severity
+from bgnmt.translating.doubts import is_short, severity
 from bgnmt.translating.translator import Translator
 
 
@@ -28,12 +30,13 @@ def write_corpus(
     lines: Iterable[str],
     translator: Translator,
     stop: StopRequest,
-    beam: int | None = None,
+    quickly: bool = False,
     minutes: float = math.inf,
 ) -> float:
     """Translate lines into the JSON Lines file `path`, or go on with that. Return the minutes.
 
     It ends early on a signal, or when `minutes` have passed. Faulty translations are left out.
+    To translate `quickly` is to search greedily, and not to try again after a fault.
     """
     record = path.with_suffix(".json")
     written = Written.read(record) if record.exists() else Written()
@@ -44,8 +47,9 @@ def write_corpus(
         for window in windows(islice(lines, written.lines, None)):
             if stop.made or written.seconds > 60 * minutes:
                 break
-            for line, (best,) in zip(window, translator.n_best(window, 1, beam=beam), strict=True):
-                if not severity(best.doubts):
+            found = translator.n_best(window, 1, beam=1 if quickly else None, raw=quickly)
+            for line, (best,) in zip(window, found, strict=True):
+                if not (severity(best.doubts) or (quickly and _has_fault(line, best.text))):
                     pair = dict(zip(translator.direction(), (line, best.text), strict=True))
                     file.write(f"{json.dumps(pair, ensure_ascii=False)}\n".encode())
             file.flush()
@@ -55,3 +59,8 @@ def write_corpus(
             written = Written(lines=progress.done, size=path.stat().st_size, seconds=seconds)
             written.write(record)
     return written.seconds / 60
+
+
+def _has_fault(line: str, translation: str) -> bool:
+    has_other_numbers = set(find_numbers(line)) != set(find_numbers(translation))
+    return has_other_numbers or has_loop(line, translation) or is_short(line, translation)

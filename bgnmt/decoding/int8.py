@@ -40,8 +40,8 @@ class Int8Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         largest = _largest(x)
-        y = self._multiply(x / largest).mul_(largest)
-        return y if self.bias is None else y.add_(self.bias)
+        y = self._multiply(x / largest)
+        return y.mul_(largest) if self.bias is None else torch.addcmul(self.bias, y, largest, out=y)
 
     def _multiply(self, x: Tensor) -> Tensor:
         """Multiply numbers between -1 and 1 by the weights."""

@@ -20,3 +20,11 @@ def test_translating_goes_on_where_it_was_killed(translator, monkeypatch):
         file.write('{"bg": "half a l')
     synthetic.write_corpus(broken, lines, translator, StopRequest())
     assert broken.read_text() == whole.read_text() and whole.read_text().count("\n") == 10
+
+
+def test_a_quick_translation_that_loses_a_number_is_left_out(translator):
+    lines = ["Жената купува книга.", "Жената купува 1234 книги."]
+    synthetic.write_corpus(Path("out.jsonl"), lines, translator, StopRequest(), quickly=True)
+    assert (
+        Path("out.jsonl").read_text() == f'{{"bg": "{lines[0]}", "en": "The woman buys a book."}}\n'
+    )
