@@ -9,6 +9,7 @@ from bgnmt.text.casing import Casing, Style, apply_style
 from bgnmt.text.cleaning import without_speaker_note
 from bgnmt.text.english import english_article, english_ordinal_ending, english_plural
 from bgnmt.text.languages import base_code
+from bgnmt.text.numbers import find_numbers
 from bgnmt.translating.copies import (
     HIDDEN,
     Copy,
@@ -139,9 +140,16 @@ class SlottedSentence:
             return written
         symbol = "|".join(self.slots)
         written = re.sub(rf"({symbol})([.,]?)(?={symbol})", r"\1\2 ", written)
+        written = re.sub(rf"({symbol}) (?=({symbol}))", self._keep_numbers_apart, written)
         ending = rf"(?:(?!{symbol})\p{{LC}})*"
         pattern = rf"(?:\b(?P<article>[Aa][nN]?) )?(?P<symbol>{symbol})(?P<ending>{ending})"
         return regex.sub(pattern, self._fill, written)
+
+    def _keep_numbers_apart(self, match: re.Match[str]) -> str:
+        """Put a comma between two slots whose numbers would read as one, as "114 116" does."""
+        first, second = (self.slots[symbol].text for symbol in match.groups())
+        merge = find_numbers(f"{first} {second}") != find_numbers(first) + find_numbers(second)
+        return f"{match[1]}, " if merge else match[0]
 
     def _fill(self, match: regex.Match[str]) -> str:
         """Write a copy in its slot, and fit the article and the ending around it to it."""

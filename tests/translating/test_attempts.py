@@ -1,5 +1,7 @@
 """What further attempts guarantee, for models with and without slots."""
 
+from itertools import product
+
 import pytest
 from helpers import pairs_of
 
@@ -32,6 +34,7 @@ def test_an_unseen_name_is_spelt_in_latin_letters(any_translator):
 def test_loops_are_mended(any_translator):
     words = " ".join(SOURCES).replace(".", "").replace("?", "").lower().split()
     lines = [" ".join(dict.fromkeys(words[start::3][:9])) for start in range(10)]
-    raw, mended = (any_translator.translate(lines, raw=raw, temperature=3) for raw in (True, False))
-    assert any(map(has_loop, lines, raw))
-    assert not any(map(has_loop, lines, mended))
+    loops = {True: 0, False: 0}
+    for raw, search in product(loops, [{"beam": 1}, {"temperature": 1.5}, {"temperature": 3}]):
+        loops[raw] += sum(map(has_loop, lines, any_translator.translate(lines, raw=raw, **search)))
+    assert loops[True] > 0 and loops[False] == 0

@@ -66,3 +66,9 @@ def test_the_model_reads_slots_and_a_careless_sentence_gets_its_stop(casing):
     slotted = SlottedSentence(sentence, {"①": sentence.copies[0]}, endings=True)
     assert slotted.source() == "Учителят купи книга от ① днес."
     assert (slotted.source(0, 8), slotted.source(20)) == ("Учителят", "от ① днес.")
+
+
+def test_numbers_in_neighbouring_slots_do_not_become_one(casing):
+    sentence = Sentence.parse("Членове 114, 116 и 7", "bg", "en", casing, None)
+    slotted = SlottedSentence(sentence, dict(zip("①②③", sentence.copies, strict=True)), True)
+    assert slotted.restore("Articles ①②③") == "Articles 114, 116 7"
