@@ -5,6 +5,7 @@ Shapes: R rows, T tokens, S tokens attended to, H heads, d numbers in a head.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,19 +13,45 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 POSITION_BASE = 10_000.0
+BLOCK_TOKENS = 32  # pairs that start within one stretch of this many tokens share a block
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+class DiagonalBlocks(NamedTuple):
+    """A mask over all the rows laid end to end, as the blocks outside which nothing is seen.
+
+    No token sees beyond its own pair. So a CPU saves half of attention's time by taking packed rows
+    block by block, whereas a GPU is faster with them whole.
+    """
+
+    masks: list[Tensor]  # each [1, 1, its queries, its keys]
+
+
+Mask = Tensor | DiagonalBlocks
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tensor:
     """Mix the values by how well their keys match each query, and join the heads: [R, T, H * d].
 
-    `mask` is [R, 1, T, S] and is added to the scores. For FlexAttention it is instead the
-    [R, T, 2] integer intervals that `interval_mask` takes.
+    A `mask` that is a tensor is [R, 1, T, S] and is added to the scores. For FlexAttention it is
+    instead the [R, T, 2] integer intervals that `interval_mask` takes.
     """
+    if isinstance(mask, DiagonalBlocks):
+        return _attend_by_blocks(queries, keys, values, mask.masks)
     if not mask.is_floating_point():
         mixed = _attend_to_intervals(queries, keys, values, mask)
     else:
         mixed = F.scaled_dot_product_attention(queries, keys, values, mask)
     return mixed.transpose(1, 2).flatten(2)
+
+
+def _attend_by_blocks(queries: Tensor, keys: Tensor, values: Tensor, masks: list[Tensor]) -> Tensor:
+    def cut(x: Tensor, sizes: list[int]) -> list[Tensor]:
+        end_to_end = x.transpose(1, 2).flatten(0, 1)[None]
+        return [block.transpose(1, 2) for block in end_to_end.split(sizes, dim=1)]
+
+    heights, widths = [mask.shape[2] for mask in masks], [mask.shape[3] for mask in masks]
+    blocks = map(attend, cut(queries, heights), cut(keys, widths), cut(values, widths), masks)
+    return torch.cat(list(blocks), dim=1).view(len(queries), queries.shape[2], -1)
 
 
 def _attend_to_intervals(
@@ -48,6 +75,24 @@ def interval_mask(intervals: Tensor, length: int, dtype: torch.dtype) -> Tensor:
     index = torch.arange(length, device=intervals.device)
     inside = (index >= intervals[..., :1]) & (index < intervals[..., 1:])
     return torch.where(inside, 0.0, -torch.inf).to(dtype).unsqueeze(1)
+
+
+def diagonal_blocks(intervals: Tensor, length: int, dtype: torch.dtype) -> DiagonalBlocks:
+    """Turn [R, T, 2] intervals into blocks. Padding may come to see one token of any pair."""
+    offsets = torch.arange(len(intervals))[:, None, None] * length
+    starts, ends = (intervals + offsets).flatten(0, 1).unbind(1)
+    starts = starts.cummax(0).values  # which moves only those of padding
+    intervals = torch.stack([starts, ends.maximum(starts + 1)], dim=1)
+    _, heights = (starts // BLOCK_TOKENS).unique_consecutive(return_counts=True)
+    blocks = intervals.split(heights.tolist())
+    firsts = [0, *(int(block[0, 0]) for block in blocks[1:])]
+    lasts = [*firsts[1:], len(offsets) * length]
+    return DiagonalBlocks(
+        [
+            interval_mask(block[None] - first, last - first, dtype)
+            for block, first, last in zip(blocks, firsts, lasts, strict=True)
+        ]
+    )
 
 
 @contextmanager

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bgnmt.data.batch import Targets
-from bgnmt.model.attention import attend, rotate
+from bgnmt.model.attention import Mask, attend, rotate
 from bgnmt.model.dropout import Dropout
 from bgnmt.model.linear import Linear
 from bgnmt.recipe import ModelSettings
@@ -33,10 +33,10 @@ Function = Callable[[Tensor], Tensor]
 class AttentionInputs(NamedTuple):
     """What attention needs beside the tokens' states. Every layer gets the same."""
 
-    mask: Tensor  # see `attend`
+    mask: Mask  # see `attend`
     rotation: tuple[Tensor, Tensor] | None  # for rotary positions
     source: Tensor | None = None  # [R, S, D], the encoder's output
-    source_mask: Tensor | None = None
+    source_mask: Mask | None = None
     continues: Tensor | None = None  # [R, T, 1]: 0 where a source or a target starts, else 1
     # In an aligned decoder's upper layers: the rows as the lower ones left them, and the targets.
     rows: Tensor | None = None

@@ -21,7 +21,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bgnmt.data.batch import Batch, Targets, Tokens
-from bgnmt.model.attention import interval_mask, rotary_table, sinusoid_table
+from bgnmt.model.attention import Mask, diagonal_blocks, interval_mask, rotary_table, sinusoid_table
 from bgnmt.model.dropout import Dropout
 from bgnmt.model.layers import AttentionInputs, Block, Layer, normalize, take
 from bgnmt.model.loss import Objective, output_loss, sample_outputs
@@ -95,7 +95,8 @@ class Transformer(nn.Module):
         self.loss: Callable[..., tuple[Tensor, Tensor]] = output_loss  # training may compile it
         self.flex_attention = False  # training turns it on where it pays
         self.dropout = Dropout()
-        self.sampled_outputs = recipe.train.sampled_outputs  # compiled training turns it off
+        # Compiled training turns this off.
+        self.sampled_outputs = recipe.train.sampled_outputs if settings.aligned else 0
 
         def table(entries: int) -> nn.Parameter:
             deviation = embedding_deviation(settings)
@@ -175,15 +176,17 @@ class Transformer(nn.Module):
             self.attention_mask(tokens.sees, x.shape[1]), tokens.positions
         )
 
-    def attention_inputs(self, mask: Tensor, positions: Tensor) -> AttentionInputs:
+    def attention_inputs(self, mask: Mask, positions: Tensor) -> AttentionInputs:
         """Return what attention needs for tokens at these positions."""
         continues = (positions > 0)[..., None].to(self.embedding.dtype)
         return AttentionInputs(mask, self.rotation(positions), continues=continues)
 
-    def attention_mask(self, intervals: Tensor, length: int) -> Tensor:
+    def attention_mask(self, intervals: Tensor, length: int) -> Mask:
         """Turn the interval that each token sees into a mask for `attend`."""
         if self.flex_attention:
             return intervals.int()
+        if self.training and intervals.is_cpu and not torch.compiler.is_compiling():
+            return diagonal_blocks(intervals, length, self.embedding.dtype)
         return interval_mask(intervals, length, self.embedding.dtype)
 
     def embed(

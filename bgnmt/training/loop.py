@@ -80,7 +80,7 @@ class Trainer:
             self.engine.restore(read, state.updates)
         self.engine.warm_up(self.data)
 
-        sampled = self.engine.model.sampled_outputs if plan.recipe.model.aligned else 0
+        sampled = self.engine.model.sampled_outputs
         outputs = min(sampled or plan.vocab_size, plan.vocab_size)
         flops_per_token = 6 * count_parameters(plan.recipe, outputs) * plan.recipe.passes
         peak = self.ranks.size * peak_flops(self.ranks.device, plan.precision)

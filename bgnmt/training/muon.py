@@ -18,20 +18,30 @@ from bgnmt.training.partitions import Partition
 
 log = logging.getLogger(__name__)
 
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # from Keller Jordan's Muon
-NEWTON_SCHULZ_STEPS = 5
+# Each iteration turns a singular value s into a * s + b * s**3 + c * s**5.
+GENTLE_ITERATIONS = [(3.4445, -4.7750, 2.0315)] * 5  # from Keller Jordan's Muon
+# Each of these comes as near 1 as it can, for values that start above 0.015, as in the Polar Express
+# (Amsel et al., 2025). They are too steep for the rounding of bf16, where products are cheap anyway.
+STEEP_ITERATIONS = [(7.825, -22.199, 16.033), (3.387, -2.492, 0.495), (2.384, -1.717, 0.412)]
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
     """Bring every singular value of each matrix near 1, by Newton–Schulz iterations."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalize(matrices.mT).mT
-    a, b, c = NEWTON_SCHULZ
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
-    for _ in range(NEWTON_SCHULZ_STEPS):
+    iterations = STEEP_ITERATIONS if matrices.dtype == torch.float32 else GENTLE_ITERATIONS
+    x = matrices / _norms(matrices)
+    for number, (a, b, c) in enumerate(iterations):
         gram = x @ x.mT
+        if number == 0:  # its norm is a closer bound on the largest singular value, squared
+            bound = _norms(gram)
+            x, gram = x / bound.sqrt(), gram / bound
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
+
+
+def _norms(matrices: Tensor) -> Tensor:
+    return matrices.norm(dim=(1, 2), keepdim=True) + 1e-7
 
 
 class Piece(NamedTuple):

@@ -3,8 +3,19 @@ import math
 import pytest
 import torch
 
-from bgnmt.training.muon import deal_matrices
+from bgnmt.training.muon import deal_matrices, orthogonalize
 from bgnmt.training.partitions import Fragment, Partition
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(48, 48), (48, 128), (128, 48)])
+def test_singular_values_come_near_one_and_their_directions_stay(shape, dtype):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(3, *shape), full_matrices=False)
+    matrices = 1e-3 * left * torch.logspace(0, -1.5, 48) @ right
+    found = left.mT @ orthogonalize(matrices.to(dtype)).float() @ right.mT
+    torch.testing.assert_close(found, torch.eye(48).expand_as(found), atol=0.36, rtol=0)
+    assert not orthogonalize(torch.zeros(1, *shape, dtype=dtype)).any()
 
 
 @pytest.mark.parametrize("ranks", [1, 3, 8, 100])
