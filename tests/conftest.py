@@ -97,3 +97,11 @@ def trained(tmp_path_factory):
 @pytest.fixture(scope="session")
 def translator(trained):
     return Translator.load(trained)
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)

@@ -1,8 +1,7 @@
 """Searching for any number of sentences, in batches that fit the memory."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from bgnmt.decoding.choosing import Sampling
 from bgnmt.decoding.constraints import Rule
+from bgnmt.decoding.cores import Cores
 from bgnmt.decoding.frozen import FrozenModel
 from bgnmt.decoding.search import Hypothesis, length_limit, search
 from bgnmt.recipe.decode import BeamSize, LengthPenalty
@@ -18,10 +18,9 @@ from bgnmt.text.cleaning import fingerprint
 
 # A batch holds as many sentences as fit in this much KV cache, were each to reach its length limit.
 CACHE_BYTES = {"cpu": 2**29, "cuda": 2**33}
-MAX_BEAMS = {"cpu": 512, "cuda": 8192}
+MAX_BEAMS = {"cpu": 256, "cuda": 8192}
 CPU_SOURCE_TOKENS = 4096  # in a batch, with padding
-MAX_WORKERS = 4  # threads that search at once. More would wait for Python's lock
-MIN_BEAMS_PER_WORKER = 32
+MIN_SENTENCES_PER_WORKER = 2
 
 
 class SearchSettings(BaseModel):
@@ -62,11 +61,8 @@ def search_in_batches(
             results[number] = hypotheses
 
     lengths = [len(source.tokens) for source in sources]
-    workers = 1
-    if ensemble[0].vocabulary.is_cpu:
-        fills = len(sources) * settings.beam // MIN_BEAMS_PER_WORKER
-        workers = max(1, min(MAX_WORKERS, torch.get_num_threads(), fills))
-    _for_each(run, list(_batches(ensemble, lengths, settings.beam, context, workers)), workers)
+    cores = Cores(ensemble[0].vocabulary.device, len(sources) // MIN_SENTENCES_PER_WORKER)
+    cores.for_each(run, list(_batches(ensemble, lengths, settings.beam, context, cores.workers)))
     return results
 
 
@@ -90,26 +86,6 @@ def _batches(
         size = max(1, math.ceil(min(sizes)))
         yield order[first : first + size]
         first += size
-
-
-def _for_each(run: Callable[[list[int]], None], batches: list[list[int]], workers: int) -> None:
-    """Share the cores among batches. That beats sharing them within each small step."""
-    if workers == 1:
-        for batch in batches:
-            run(batch)
-        return
-
-    def take_share_of_cores() -> None:
-        torch.get_num_threads()  # or the thread's first operation would set the number anew
-        torch.set_num_threads(threads // workers)
-
-    threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(workers, initializer=take_share_of_cores)
-    try:
-        list(pool.map(run, batches))
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # torch also keeps it as the default of new threads
 
 
 def _sampling(

@@ -14,12 +14,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bgnmt.model.layers import shifted
+from bgnmt.model.layers import shifted, take
 from bgnmt.recipe import ModelSettings
 
 # Attention reads a multiple of this many entries. A GPU would copy any other mask, and a CPU then
 # adds a sentence's numbers up in the same order whatever its batch.
 ALIGNMENT = {"cpu": 16, "cuda": 64}
+NO_PLACE = 2**31  # beyond every entry
 
 
 class Moves(NamedTuple):
@@ -31,7 +32,7 @@ class Moves(NamedTuple):
 
     def apply(self, rows: Tensor) -> Tensor:
         """Return the rows that stay. Only those that move are copied."""
-        rows[self.holes] = rows[self.movers]
+        rows.index_copy_(0, self.holes, rows.index_select(0, self.movers))
         return rows[: self.stay]
 
 
@@ -42,6 +43,7 @@ class KVCache:
         self, settings: ModelSettings, lengths: list[int], beam: int, steps: int, like: Tensor
     ) -> None:
         """Make room for sources of these `lengths`, and for `steps` tokens in each beam."""
+        self.beam = beam
         self.alignment, longest = ALIGNMENT[like.device.type], max(lengths)
         size, capacity = len(lengths), self._aligned(longest + steps * beam)
         head_size = settings.width // settings.heads
@@ -56,27 +58,30 @@ class KVCache:
         self.window = 0
         self._widen(max(1, longest))
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        """All that a step reads or changes here."""
+        return [self.mask, self.places, self.visible, self.rows, self.last]
+
     def reserve(self, steps: int) -> None:
         """Widen the window so that the coming steps are sure to find free entries in it."""
         taken = int(self._taken().sum(-1).max())
-        self._widen(taken + steps * self.all_masks.shape[2])
+        self._widen(taken + steps * self.beam)
 
     def begin_step(self) -> None:
         """Give each beam a free entry for its newest token, and let it see that."""
-        beam = self.mask.shape[2]
-        free_first = torch.add(self.order[: self.window], self._taken(), alpha=self.window)
-        self.new = free_first.topk(beam, largest=False).indices  # [B, K]
+        free_first = self.places.masked_fill(self._taken(), NO_PLACE)
+        self.new = free_first.topk(self.beam, largest=False).indices  # [B, K]
         self.mask.scatter_(-1, self.new[:, None, :, None], 0.0)
 
     def reorder(self, parents: Tensor) -> None:
         """Let each beam continue from the beam that `parents`, [B, K], names."""
-        beams = (self.beam_starts + parents).flatten()
         for state in (self.mask[:, 0], self.last):
-            state.copy_(state.flatten(0, 1).index_select(0, beams).view_as(state))
+            state.copy_(take(state, parents))
 
     def keep(self, moves: Moves) -> None:
         """Drop finished sentences."""
-        moves.apply(self.entries[..., : self.window, :])
+        moves.apply(self.visible)
         self.entries = self.entries[: moves.stay]
         self.all_masks, self.last = moves.apply(self.all_masks), moves.apply(self.last)
         self._make_views()
@@ -93,12 +98,9 @@ class KVCache:
             self._make_views()
 
     def _make_views(self) -> None:
-        size, _, beam, _ = self.all_masks.shape
-        self.mask = self.all_masks[..., : self.window]
-        self.rows = torch.arange(size, device=self.order.device)[:, None]
-        self.beam_starts = self.rows * beam
-        layers = self.entries[..., : self.window, :].unbind(1)
-        self.by_layer = [layer.unbind(1) for layer in layers]  # keys and values: [B, H, window, d]
+        self.mask, self.places = self.all_masks[..., : self.window], self.order[: self.window]
+        self.visible = self.entries[..., : self.window, :]
+        self.rows = torch.arange(len(self.mask), device=self.order.device)[:, None]
 
     def _aligned(self, length: int) -> int:
         return math.ceil(length / self.alignment) * self.alignment
@@ -120,7 +122,7 @@ class LayerCache:
 
     def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Remember new keys and values, and return them among all the earlier ones."""
-        all_keys, all_values = self.cache.by_layer[self.layer]
+        all_keys, all_values = self.cache.visible[:, self.layer].unbind(1)
         places = self.cache.rows, self.cache.new
         all_keys.transpose(1, 2).index_put_(places, keys.transpose(1, 2))
         all_values.transpose(1, 2).index_put_(places, values.transpose(1, 2))
@@ -128,12 +130,12 @@ class LayerCache:
 
 
 class SourceCache:
-    """What one layer sees of the cache while it reads the sources of some `rows`."""
+    """What one layer sees of the cache while it reads some of the sources."""
 
     source: tuple[Tensor, ...] = ()
 
-    def __init__(self, cache: KVCache, layer: int, rows: slice) -> None:
-        self.keys, self.values = (part[rows] for part in cache.by_layer[layer])
+    def __init__(self, entries: Tensor) -> None:
+        self.keys, self.values = entries.unbind(1)  # each [rows, H, source tokens, d]
 
     def previous(self, x: Tensor) -> Tensor:
         """Return, for each token, the state of the one before it."""
@@ -141,5 +143,6 @@ class SourceCache:
 
     def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Remember the sources' keys and values."""
-        self.keys[:, :, : keys.shape[2]], self.values[:, :, : keys.shape[2]] = keys, values
+        self.keys.copy_(keys)
+        self.values.copy_(values)
         return keys, values

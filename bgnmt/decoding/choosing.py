@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-TOP_GROUP = 64  # tokens
+TOP_GROUP = 16  # tokens
 
 
 class Sampling(NamedTuple):
@@ -26,10 +26,11 @@ def likeliest(log_p: Tensor, count: int) -> tuple[Tensor, Tensor]:
     if not log_p.is_cpu or size % TOP_GROUP or size < 4 * count * TOP_GROUP:
         values, tokens = log_p.topk(min(count, size))
         return values, tokens
-    grouped = log_p.unflatten(-1, (-1, TOP_GROUP))
-    groups = grouped.amax(-1).topk(count).indices
-    values, places = grouped.take_along_dim(groups[..., None], -2).flatten(-2).topk(count)
-    return values, groups.gather(-1, places // TOP_GROUP) * TOP_GROUP + places % TOP_GROUP
+    groups = size // TOP_GROUP  # a group is the tokens that are this far apart
+    best = log_p.unflatten(-1, (TOP_GROUP, -1)).amax(-2).topk(count).indices
+    tokens = (best[..., None] + torch.arange(0, size, groups)).flatten(-2)
+    values, places = log_p.gather(-1, tokens).topk(count)
+    return values, tokens.gather(-1, places)
 
 
 def sample(log_p: Tensor, draws: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:

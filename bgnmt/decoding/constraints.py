@@ -41,7 +41,12 @@ class Constraints:
         self.once = table([[[token in rule.once for token in named]] for rule in rules]).bool()
         self.never = table([[[token in rule.never for token in named]] for rule in rules]).bool()
         self.no_repeats = table([[[rule.no_repeats]] for rule in rules]).bool()
-        self.any_no_repeats = any(rule.no_repeats for rule in rules)
+        self.any_named, self.any_no_repeats = bool(named), any(rule.no_repeats for rule in rules)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """All that `apply` reads here, apart from the vocabulary."""
+        return [self.banned, self.named, self.named_columns, self.once, self.never, self.no_repeats]
 
     def apply(self, log_p: Tensor, history: Tensor, length: Tensor, limits: Tensor) -> None:
         """Rule out next tokens in `log_p`, [B, K, V].
@@ -54,7 +59,7 @@ class Constraints:
         if self.any_no_repeats:
             repeating = _repeating_tokens(history, length).where(self.no_repeats, PAD)
             log_p.scatter_(-1, self._columns(repeating), -math.inf)
-        if len(self.named):
+        if self.any_named:
             self._count_named_tokens(log_p, history, limits - length)
 
     def keep(self, moves: Moves) -> None:

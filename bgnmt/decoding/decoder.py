@@ -5,6 +5,7 @@ Shapes: B sentences, K beams, V tokens that search chooses among.
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 
 import torch
@@ -47,7 +48,17 @@ class Decoder:
             self.source_mask = interval_mask(whole_source, longest, weights.dtype)
         else:
             for rows, length in self._parts(sources):
-                self._read(self._pad(sources[rows], length), rows)
+                tokens = self._pad(sources[rows], length)
+                entries = self.cache.entries[rows, ..., :length, :]
+                read = partial(self._read, tokens, entries)
+                frozen.traces.run("read", read, [*tokens, entries], frozen.search_weights)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """All that a step reads or changes, apart from the weights."""
+        source = [x for cache in self.layer_caches for x in cache.source]
+        source += [] if self.source_mask is None else [self.source_mask]
+        return [self.positions, self.in_target, *self.cache.tensors, *source]
 
     def step(self, tokens: Tensor) -> Tensor:
         """Read each beam's newest token, [B, K], and return the logits of the next, [B, K, V]."""
@@ -84,13 +95,13 @@ class Decoder:
             for first in rows[::size]:
                 yield slice(first, min(first + size, rows[-1] + 1)), length
 
-    def _read(self, tokens: Tokens, rows: slice) -> None:
-        """Put some of the sources into the cache."""
+    def _read(self, tokens: Tokens, entries: Tensor) -> None:
+        """Put some of the sources into their entries of the cache."""
         x, inputs = self.model.read(tokens)
         # Nothing reads what the last layer makes of the source.
         working = min(self.model.settings.source_layers, len(self.frozen.layers) - 1)
         for number, layer in enumerate(self.frozen.layers):
-            cache = SourceCache(self.cache, number, rows)
+            cache = SourceCache(entries[:, number])
             if number < working:
                 x = layer(x, inputs, cache)
             else:

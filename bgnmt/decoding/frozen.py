@@ -9,6 +9,7 @@ from torch import Tensor
 
 from bgnmt.data.batch import Batch
 from bgnmt.decoding.int8 import Int8Linear
+from bgnmt.decoding.traces import Traces
 from bgnmt.model.layers import Function
 from bgnmt.model.linear import Linear, suits_onednn
 from bgnmt.model.transformer import Transformer
@@ -35,6 +36,14 @@ class FrozenModel:
             replace(layer, linear={name: freeze(f, int8) for name, f in layer.linear.items()})
             for layer in model.decoder.layers()
         ]
+        # Torch cannot trace oneDNN's products.
+        self.traces = Traces(model.embedding.is_cpu and (int8 or not suits_onednn(model.embedding)))
+
+    def search_weights(self) -> list[object]:
+        """Return the large weights that search reads."""
+        linears = [linear for layer in self.layers for linear in layer.linear.values()]
+        weights = [getattr(linear, "weight", None) for linear in [*linears, self.search_output]]
+        return [*weights, *self.model.parameters(recurse=False), self.model.position_table]
 
     @cached_property
     def output(self) -> Function:

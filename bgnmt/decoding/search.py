@@ -118,9 +118,23 @@ class BeamSearch:
                 if device == "cuda":
                     graphed((len(self.sentences), *(d.cache.window for d in self.decoders)))
                 else:
-                    self.step()
+                    self._traced_step()
             steps_left -= steps
             self.retire(at_end=not steps_left)
+
+    def _traced_step(self) -> None:
+        first, *others = ensemble = [decoder.frozen for decoder in self.decoders]
+        rules = self.constraints.any_named, self.constraints.any_no_repeats
+        sampling = self.sampling and self.sampling._replace(draws=None)  # type: ignore[arg-type]
+        kind = (*others, self.beam, self.wanted, self.length_penalty, sampling, rules)
+        tensors = [self.length, *(getattr(self, name) for name in BY_SENTENCE)]
+        tensors += [x for part in (self.constraints, *self.decoders) for x in part.tensors]
+        first.traces.run(
+            kind,
+            self.step,
+            tensors,
+            lambda: [w for each in ensemble for w in each.search_weights()],
+        )
 
     def step(self) -> None:
         """Add a token to each beam."""
@@ -156,11 +170,9 @@ class BeamSearch:
     def _end(self, parents: Tensor, tokens: Tensor, totals: Tensor) -> None:
         """Keep the best K of the hypotheses that end now or have ended before."""
         ends = (tokens == EOS) & (totals > -math.inf)
-        if ends.is_cpu and not (ends | (self.length == self.limits)).any():  # asking is free there
-            return
         has_none = (self.ended_scores[:, :1] == -math.inf) & ~ends.any(1, keepdim=True)
         is_cut_short = has_none & (self.length == self.limits)
-        ends[:, :1] |= is_cut_short
+        ends[:, :1].logical_or_(is_cut_short)
         # Even a beam that the rules have made impossible must end somehow.
         scores = self._scores(totals).nan_to_num(nan=LOWEST_SCORE, neginf=LOWEST_SCORE)
         scores = scores.masked_fill(~ends | self.done, -math.inf)

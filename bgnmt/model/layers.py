@@ -126,8 +126,8 @@ class Layer:
     def heads(self, projection: str, x: Tensor | None) -> tuple[Tensor, ...]:
         """Project [R, T, D] to queries, keys or values, each [R, H, T, d]."""
         assert x is not None
-        heads = self.settings.heads
-        projected = self.linear[projection](x).unflatten(-1, (-1, heads, x.shape[-1] // heads))
+        heads, width = self.settings.heads, self.settings.width
+        projected = self.linear[projection](x).unflatten(-1, (-1, heads, width // heads))
         return tuple(part.transpose(1, 2) for part in projected.unbind(2))
 
 
@@ -229,7 +229,7 @@ def shifted(x: Tensor) -> Tensor:
 
 def take(x: Tensor, places: Tensor) -> Tensor:
     """Pick tokens from each row of [R, T, ...] by their places, [R, U]."""
-    first = torch.arange(len(x), device=x.device)[:, None] * x.shape[1]
+    first = torch.arange(x.shape[0], device=x.device)[:, None] * x.shape[1]
     return x.flatten(0, 1).index_select(0, (first + places).flatten()).unflatten(0, places.shape)
 
 

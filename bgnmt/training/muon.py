@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 
 # Each iteration turns a singular value s into a * s + b * s**3 + c * s**5.
 GENTLE_ITERATIONS = [(3.4445, -4.7750, 2.0315)] * 5  # from Keller Jordan's Muon
-# Each of these comes as near 1 as it can, for values that start above 0.015, as in the Polar Express
-# (Amsel et al., 2025). They are too steep for the rounding of bf16, where products are cheap anyway.
+# Each of these comes as near 1 as it can for values that start above 0.015, as in the Polar Express
+# (Amsel et al., 2025). They are too steep for bf16's rounding, and in bf16 products cost little.
 STEEP_ITERATIONS = [(7.825, -22.199, 16.033), (3.387, -2.492, 0.495), (2.384, -1.717, 0.412)]
 
 

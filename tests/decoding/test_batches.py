@@ -12,14 +12,6 @@ from bgnmt.decoding.int8 import int8_pays
 from bgnmt.text.tokenizers import BOS
 
 
-@pytest.fixture
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
-
-
 @pytest.mark.parametrize("shape", ["aligned", "causal"])
 def test_the_default_search_gives_a_sentence_the_same_in_any_batch(shape, two_threads):
     model, rng = frozen(shape, 64, {"model.width": 128, "model.feed_forward": 64}), random.Random(0)

@@ -1,15 +1,19 @@
-"""Gathering the sentences of concurrent requests into batches, which one thread translates.
+"""Gathering the sentences of concurrent requests into batches, which a few threads translate.
 
 Only the steps that need the model come here. So one request's second attempt at a sentence shares
 a batch with the first attempts of others, and holds up no answer that is ready.
 """
 
+import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from itertools import islice
 from typing import Any, NamedTuple
+
+from bgnmt.decoding.cores import Cores
 
 JOB_ITEMS = 128  # a long request is cut into jobs, so that short ones get their turn in between
 BATCH_ITEMS = 512
@@ -23,12 +27,15 @@ class _Job(NamedTuple):
 
 
 class Batcher:
-    """Runs functions of lists on a thread of its own, and merges the calls that wait."""
+    """Runs functions of lists on threads of its own, and merges the calls that wait."""
 
-    def __init__(self) -> None:
+    def __init__(self, cores: Cores) -> None:
+        self._cores = cores
         self._waiting: list[_Job] = []
+        self._running = 0  # jobs
         self._changed = threading.Condition()
-        threading.Thread(target=self._work, daemon=True).start()
+        for _ in range(cores.workers):
+            threading.Thread(target=self._work, daemon=True).start()
 
     def map(
         self, function: Callable[..., Sequence[Any]], items: Sequence[Any], *arguments: Any
@@ -36,42 +43,58 @@ class Batcher:
         """Return `function(items, *arguments)`, which must give one result for each item."""
         # Sentences of like length make faster batches.
         order = sorted(range(len(items)), key=lambda index: len(str(items[index])))
-        results: dict[int, Any] = {}
-        for start in range(0, len(order), JOB_ITEMS):
-            indices = order[start : start + JOB_ITEMS]
-            job = _Job((function, arguments), [items[index] for index in indices], Future())
+        size = max(1, min(JOB_ITEMS, math.ceil(len(items) / self._cores.workers)))
+        jobs = [
+            _Job((function, arguments), [items[n] for n in order[start : start + size]], Future())
+            for start in range(0, len(order), size)
+        ]
+        under_way: deque[_Job] = deque()
+        for job in jobs:
+            if len(under_way) == self._cores.workers:
+                under_way.popleft().results.result()
+            under_way.append(job)
             with self._changed:
                 self._waiting.append(job)
-                self._changed.notify()
-            results.update(zip(indices, job.results.result(), strict=True))
+                self._changed.notify_all()
+        found = (result for job in jobs for result in job.results.result())
+        results = dict(zip(order, found, strict=True))
         return [results[index] for index in range(len(items))]
 
     def _work(self) -> None:
-        expected, deadline = 1, 0.0
+        jobs: list[_Job] = []
+        deadline = 0.0
         while True:
-            jobs = self._take(expected, deadline)
+            # Busy callers come back at once. A lone caller is never kept waiting for others.
+            jobs, is_alone = self._take(len(jobs), deadline)
+            self._cores.take_share(1 if is_alone else self._cores.workers)
             started = time.monotonic()
             _run(jobs)
             ended = time.monotonic()
-            # Busy callers come back at once. A lone caller is never kept waiting for others.
-            expected = len(jobs) + len(self._waiting)
             deadline = ended + WAIT_SHARE * (ended - started)
 
-    def _take(self, expected: int, deadline: float) -> list[_Job]:
-        """Return the oldest job and those that can join it, once `expected` wait or time is up."""
+    def _take(self, finished: int, deadline: float) -> tuple[list[_Job], bool]:
+        """Return this worker's share of the jobs, and whether there is no other job than one.
+
+        It waits for as many jobs as it has just `finished`, until the `deadline`.
+        """
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting)
+            self._running -= finished
             patience = deadline - time.monotonic()
-            self._changed.wait_for(lambda: len(self._waiting) >= expected, patience)
-            taken, left, items = [], [], 0
+            self._changed.wait_for(lambda: len(self._waiting) >= finished, patience)
+            self._changed.wait_for(lambda: self._waiting)
+            all_jobs = len(self._waiting) + self._running
+            taken: list[_Job] = []
+            left, items = [], 0
             for job in self._waiting:
-                if job.call == self._waiting[0].call and items < BATCH_ITEMS:
+                has_room = items < BATCH_ITEMS and len(taken) < all_jobs / self._cores.workers
+                if has_room and job.call == self._waiting[0].call:
                     taken.append(job)
                     items += len(job.items)
                 else:
                     left.append(job)
             self._waiting = left
-        return taken
+            self._running += len(taken)
+        return taken, all_jobs == 1
 
 
 def _run(jobs: list[_Job]) -> None:

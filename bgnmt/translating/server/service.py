@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from bgnmt.decoding.cores import Cores
 from bgnmt.errors import UserError
 from bgnmt.text.languages import excerpt, identify, is_language
 from bgnmt.text.scripts import script_of_language, script_of_text
@@ -61,7 +62,7 @@ class Service:
     """Some models, each for its own directions. The options are `Translator.translate`'s."""
 
     def __init__(self, translators: Sequence["Translator"], **options: Any) -> None:
-        batcher = Batcher()
+        batcher = Batcher(Cores(translators[0].models[0].embedding.device))
         self.models: dict[tuple[str, str], ServedModel] = {}
         for translator in map(copy.copy, translators):
             translator.run = batcher.map  # so any number of threads may use it at once
