@@ -22,6 +22,12 @@ def read_results(out: Path, plan: BuildPlan) -> dict[str, StageResult]:
     return {name: StageResult.read(path) for name, path in paths.items() if path.exists()}
 
 
+def best_stage(results: dict[str, StageResult]) -> str | None:
+    """Return the stage whose model has the best validation BLEU. The later one wins a tie."""
+    bleu = {stage: result.scores[0][1] for stage, result in results.items() if result.scores}
+    return max(reversed(bleu), key=bleu.__getitem__, default=None)
+
+
 def write_table(out: Path, plan: BuildPlan) -> str:
     """Write results.md, with each score's gain over the best earlier model, and return it."""
     results = read_results(out, plan)
@@ -29,16 +35,16 @@ def write_table(out: Path, plan: BuildPlan) -> str:
     names = [name for name, _ in scored[0].scores] if scored else []
     headers = [f"BLEU, {storage.plain_name(name)}" for name in names]
     rows = [["Stage", "Minutes", "Parameters", *headers], ["---", *["--:"] * (2 + len(names))]]
-    best: list[float] = []
+    earlier: dict[str, StageResult] = {}
     for stage, result in results.items():
         scores = [bleu for _, bleu in result.scores]
         cells = [f"{bleu:.2f}" for bleu in scores] or [""] * len(names)
-        if best and scores:
-            cells = [f"{new:.2f} ({new - old:+.2f})" for new, old in zip(scores, best, strict=True)]
+        if scores and (best := best_stage(earlier)):
+            pairs = zip(scores, earlier[best].scores, strict=True)
+            cells = [f"{new:.2f} ({new - old:+.2f})" for new, (_, old) in pairs]
         size = f"{result.parameters / 1e6:.1f}M" if scores else ""
         rows.append([stage, f"{result.minutes:.1f}", size, *cells])
-        if scores and (not best or scores[0] >= best[0]):
-            best = scores
+        earlier[stage] = result
     lines = [f"| {' | '.join(row)} |" for row in rows]
     if unfinished := [stage for stage in plan.stages if stage not in results]:
         lines += ["", f"Not finished: {', '.join(unfinished)}"]

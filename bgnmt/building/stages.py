@@ -9,7 +9,7 @@ from itertools import chain, zip_longest
 from pathlib import Path
 
 from bgnmt.building.plan import RESULT, TIME_SHARES, BuildPlan, BuildRequest, of_training
-from bgnmt.building.results import StageResult, read_results
+from bgnmt.building.results import StageResult, best_stage, read_results
 from bgnmt.building.synthetic import write_corpus
 from bgnmt.corpora.inputs import Corpus, Inputs
 from bgnmt.corpora.selection import read_valid
@@ -235,8 +235,8 @@ class Build:
     @property
     def _best_model(self) -> Path:
         """The model with the best validation BLEU so far, apart from the student."""
-        bleu = {n: r.scores[0][1] for n, r in self._results.items() if r.scores and n != "student"}
-        best = max(reversed(bleu), key=bleu.__getitem__)  # the later one wins a tie
+        best = best_stage({n: result for n, result in self._results.items() if n != "student"})
+        assert best
         return (
             self.request.start
             if self.request.start and best == "start"

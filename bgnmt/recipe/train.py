@@ -52,6 +52,9 @@ class TrainSettings(Table):
         0.0, RUN, "weight of predicting source tokens; for causal decoders"
     )
     r_drop: Amount = setting(2.0, RUN, "weight of the disagreement between two passes with dropout")
+    dropout_after: Amount = setting(
+        0.0, RUN, "epochs without dropout at the start, while the text is still new", older=0.0
+    )
     average_decay: Fraction = setting(
         0.999, RUN, "of the moving average of the weights that is kept; 0: none"
     )

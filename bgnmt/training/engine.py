@@ -53,7 +53,8 @@ class Engine:
         self.plan, self.ranks, settings = plan, ranks, plan.recipe.train
         torch.manual_seed(settings.seed)
         self.model = Transformer(plan.recipe, plan.vocab_size)
-        if plan.recipe.model.aligned:
+        has_all_weights = weights is not None and weights.keys() == self.model.state_dict().keys()
+        if plan.recipe.model.aligned and not has_all_weights:
             for block in blocks_of(self.model):
                 block.start_as_copier()
         if weights is not None:
@@ -129,6 +130,8 @@ class Engine:
 
     def update(self, step: int, part: MicroBatches, flags: Sequence[bool] = ()) -> Update:
         """Train on this rank's `part` of an update, and find out if any rank raises each flag."""
+        if self.model.dropout.on != (has_dropout := step >= self.plan.first_dropout):
+            self.model.dropout.switch(has_dropout, self.ranks.device)
         if self.compiler.enabled:
             # All ranks must take the same path: the two finish their gradients in different
             # orders, and ZeRO adds them up by order. Asking first would cost a wait. So a rank

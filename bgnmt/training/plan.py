@@ -46,6 +46,7 @@ class Plan:
     steps: int
     warmup: int
     validate_every: int
+    first_dropout: int  # the first update that has dropout, counted from 0
     split: Split
     deepspeed_config: Config
 
@@ -74,7 +75,9 @@ class Plan:
         split = Split(recipe.batch_rows, ranks, micro_rows)
         precision = choose_precision(config, fast)
         config = resolve_config(config, recipe, steps, warmup, split, precision)
-        return cls(recipe, manifest.vocab_size, steps, warmup, validate_every, split, config)
+        first_dropout = math.ceil(settings.dropout_after * manifest.rows / recipe.batch_rows)
+        vocab_size = manifest.vocab_size
+        return cls(recipe, vocab_size, steps, warmup, validate_every, first_dropout, split, config)
 
     @property
     def zero_stage(self) -> int:
