@@ -31,14 +31,15 @@ from bgnmt.model.transformer import Transformer, blocks_of
 from bgnmt.runs.run import Run
 from bgnmt.training.corpus_start import corpus_start
 from bgnmt.training.ds_config import read_config
+from bgnmt.training.muon import STEEP_ITERATIONS
 
 
 def newton_schulz(matrix):
     x = matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
-    x = x / (x.norm() + 1e-7)
-    for _ in range(5):
+    x = x / (x @ x.T).norm().sqrt()
+    for a, b, c in STEEP_ITERATIONS:
         gram = x @ x.T
-        x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
+        x = a * x + (b * gram + c * gram @ gram) @ x
     return x.T if matrix.shape[0] > matrix.shape[1] else x
 
 
@@ -210,6 +211,19 @@ def test_the_model_computes_in_its_precision_and_skips_a_bad_gradient(
     torch.testing.assert_close(snapshot(), before, atol=0, rtol=0)
     assert engine.update(4, part).applied and engine.optimizer.updates == 4
     assert all(weight.isfinite().all() for weight in snapshot()[0][0].values())
+
+
+def test_dropout_begins_after_its_epochs_in_a_resumed_run_too(data):
+    epochs = 2.5 * 6 / Prepared(data).manifest.rows  # within the third update
+    late = options({"model.dropout": 0.3, "train.r_drop": 0, "train.dropout_after": epochs})
+    command = ["train", "--data", data, *SHORT, "--set", "train.log_every=1", "--run"]
+    bgnmt(*command, "never")
+    bgnmt(*command, "late", *late)
+    bgnmt(*command, "resumed", *late, "--stop-after", 2)
+    bgnmt(*command, "resumed", *late)
+    pairs = zip(metrics("never"), metrics("late"), strict=True)
+    assert [one["loss"] == other["loss"] for one, other in pairs] == [True] * 3 + [False] * 3
+    assert_same_run("late", "resumed")
 
 
 def test_a_run_changes_its_precision_and_stage(data):
