@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from bgnmt import storage
 from bgnmt.corpora.formats import refuse_corpus_file
@@ -15,6 +18,7 @@ from bgnmt.recipe import (
     Fixed,
     Recipe,
     Settings,
+    StoredSettings,
     built_in_recipes,
     keys_fixed,
     load_settings,
@@ -39,14 +43,16 @@ TIME_SHARES = {
     "student": 8.0,
 }
 
+NoSettings = Annotated[Settings, Field(max_length=0)]
+
 
 class BuildPlan(storage.Record):
     """The content of build.json."""
 
     stages: list[str]
     recipe_name: str
-    settings: Settings
-    student_settings: Settings
+    settings: StoredSettings
+    student_settings: NoSettings | StoredSettings
     inputs: int  # a fingerprint of the text, and of the model to start from
 
     def learns_as(self, other: "BuildPlan") -> bool:

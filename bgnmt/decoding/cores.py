@@ -1,12 +1,13 @@
 """Sharing a CPU's cores among batches, which beats sharing them within each small operation."""
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
 
-MAX_WORKERS = 8  # threads that search at once. More would wait for Python's lock
+MAX_WORKERS = 8  # each holds a batch in memory, and needs Python's lock between steps
 
 Batch = TypeVar("Batch")
 
@@ -18,7 +19,8 @@ class Cores:
         self.count = torch.get_num_threads()
         self.workers = 1
         if device.type == "cpu":
-            self.workers = max(1, min(MAX_WORKERS, most_workers, self.count))
+            cores_each = math.ceil(self.count / max(1, min(MAX_WORKERS, most_workers)))
+            self.workers = self.count // cores_each
 
     def take_share(self, workers: int) -> None:
         """Give the present thread as many cores as each of so many workers can have."""

@@ -1,10 +1,9 @@
 """A linear layer that multiplies in 8-bit integers, on a CPU."""
 
-import warnings
-
 import torch
 from torch import Tensor
 
+from bgnmt.decoding.traces import without_warnings
 from bgnmt.model.transformer import Transformer
 
 # FBGEMM, torch's library for x86, rounds the input, multiplies and scales the output in one call.
@@ -31,7 +30,7 @@ class Int8Linear:
         self.bias, self.scales = bias, _largest(weight)[:, 0] / LARGEST_WEIGHT
         if HAS_FBGEMM:
             zeros = torch.zeros(len(weight), dtype=torch.int64)
-            with warnings.catch_warnings(action="ignore"):  # that these tensors are deprecated
+            with without_warnings():  # that these tensors are deprecated
                 rounded = torch.quantize_per_channel(weight, self.scales, zeros, 0, torch.qint8)
                 self.weight = torch.ops.quantized.linear_prepack(rounded, None)
             self.op = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default

@@ -128,7 +128,8 @@ class BeamSearch:
         sampling = self.sampling and self.sampling._replace(draws=None)  # type: ignore[arg-type]
         kind = (*others, self.beam, self.wanted, self.length_penalty, sampling, rules)
         tensors = [self.length, *(getattr(self, name) for name in BY_SENTENCE)]
-        tensors += [x for part in (self.constraints, *self.decoders) for x in part.tensors]
+        tensors += self.constraints.tensors
+        tensors += [x for decoder in self.decoders for x in decoder.tensors]
         first.traces.run(
             kind,
             self.step,

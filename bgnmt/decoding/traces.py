@@ -7,19 +7,29 @@ other threads can run meanwhile. Recording one needs no compiler and takes as lo
 
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
-_recording = threading.Lock()  # the filters of warnings belong to the whole process
+MAX_KINDS = 32  # for one model. Torch never frees a trace's code
+
+_quiet = threading.RLock()
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Ignore warnings. Their filters belong to the whole process, so threads take turns."""
+    with _quiet, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 class Traces:
     """Runs functions that only change tensors in place, and records each kind at its first run."""
 
     def __init__(self, enabled: bool) -> None:
-        self.enabled = enabled
+        self.enabled = enabled and bool(torch.jit._state._enabled)  # PYTORCH_JIT=0 turns it off
         self._by_kind: dict[Hashable, Callable[..., object]] = {}
 
     def run(
@@ -34,18 +44,30 @@ class Traces:
         `tensors` are all that it reads or changes, apart from the weights. Their sizes may vary
         from call to call, but any other value that it depends on must be part of `kind`.
         """
-        if not self.enabled:
-            return function()
         with torch.jit.optimized_execution(False):  # fusing would change the rounding
+            if self._is_to_record(kind):
+                # Torch warns that tracing is deprecated, and wherever Python looks at a size.
+                with without_warnings():
+                    if self._is_to_record(kind):  # another thread may have done so meanwhile
+                        self._by_kind[kind] = _record(function, tensors, weights())
+                        return
             if replay := self._by_kind.get(kind):
                 replay(*tensors)
-                return
-            # Torch warns that tracing is deprecated, and wherever Python looks at a size.
-            with _recording, warnings.catch_warnings(action="ignore"):
-                module = _WithWeights(function, weights())
-                traced = torch.jit.trace(module, tuple(tensors), check_trace=False)
-                del module.function  # the trace keeps the module, and must not keep the batch
-            self._by_kind[kind] = traced.forward
+            else:
+                function()
+
+    def _is_to_record(self, kind: Hashable) -> bool:
+        return self.enabled and kind not in self._by_kind and len(self._by_kind) < MAX_KINDS
+
+
+def _record(
+    function: Callable[[], None], tensors: Sequence[Tensor], weights: Iterable[object]
+) -> Callable[..., object]:
+    """Run the function, and return its trace, which keeps nothing of this batch alive."""
+    module = _WithWeights(function, weights)
+    traced = torch.jit.trace(module, tuple(tensors), check_trace=False, _store_inputs=False)
+    del module.function
+    return traced.forward
 
 
 class _WithWeights(nn.Module):

@@ -95,7 +95,8 @@ class Transformer(nn.Module):
         self.loss: Callable[..., tuple[Tensor, Tensor]] = output_loss  # training may compile it
         self.flex_attention = False  # training turns it on where it pays
         self.dropout = Dropout()
-        # Compiled training turns this off.
+        # Compiled training turns these two off, since their shapes vary from batch to batch.
+        self.attends_by_blocks = True
         self.sampled_outputs = recipe.train.sampled_outputs if settings.aligned else 0
 
         def table(entries: int) -> nn.Parameter:
@@ -185,7 +186,7 @@ class Transformer(nn.Module):
         """Turn the interval that each token sees into a mask for `attend`."""
         if self.flex_attention:
             return intervals.int()
-        if self.training and intervals.is_cpu and not torch.compiler.is_compiling():
+        if self.attends_by_blocks and self.training and intervals.is_cpu:
             return diagonal_blocks(intervals, length, self.embedding.dtype)
         return interval_mask(intervals, length, self.embedding.dtype)
 

@@ -11,6 +11,7 @@ from bgnmt.recipe.fields import Fixed, Settings
 from bgnmt.recipe.schema import DEFAULTS, KEYS, Recipe, keys_fixed
 
 FINE_TUNING = {"train.schedule": "cosine", "train.warmup": 0.05, "train.validate_every": 0.2}
+FINE_TUNING |= {"train.dropout_after": 0.0}  # the model may know the text already
 FINE_TUNING_RATE = 0.25  # of the recipe's peak
 FINE_TUNING_UPDATES_PER_EPOCH = 64  # on a small corpus, the batch shrinks to give this many
 FINE_TUNING_EPOCHS, MAX_FINE_TUNING_EPOCHS = 3, 12  # more, if even batches of one row give too few

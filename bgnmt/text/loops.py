@@ -3,13 +3,11 @@
 import re
 from collections import Counter
 
-_WORD = re.compile(r"\w+")
+import regex
+
+_WORD = regex.compile(r"\w+")  # unlike that of `re`, it takes in vowel signs
 # A few characters, four times over or more, as in "AIVOOOO" or "2500000000".
 _STUTTER = re.compile(r"(\S{1,8}?)\1{3}")
-# A phrase of up to four words, and the same again, with no more than commas between them.
-_SAID_AGAIN = re.compile(
-    r"(?<![\w'’-])([^\W\d]+(?:,? [^\W\d]+){0,3})(?:,? \1(?![\w'’-]))+", re.IGNORECASE
-)
 
 
 def has_loop(source: str, translation: str) -> bool:
@@ -25,13 +23,6 @@ def has_loop(source: str, translation: str) -> bool:
     if _most_repeated(words, 5) > phrases:
         return True
     return _most_repeated(words, 3) > max(phrases, _most_repeated(topics, 1))
-
-
-def without_doubled_phrases(source: str, translation: str) -> str:
-    """Say once what the translation says twice in a row, unless the source does so too."""
-    if _doubled(_WORD.findall(source.lower())):
-        return translation
-    return _SAID_AGAIN.sub(r"\1", translation)
 
 
 def _doubled(words: list[str]) -> int:

@@ -76,7 +76,7 @@ def accelerate(model: Transformer, compiler: Compiler, plan: Plan, device: torch
     """Set the model up to compile, to recompute its layers and to suit ZeRO-3, as planned."""
     compiles = plan.compiles(device)
     if compiles:
-        model.sampled_outputs = 0  # its shapes vary, and the self-check needs a loss without chance
+        model.attends_by_blocks, model.sampled_outputs = False, 0
     if compiles and device.type == "cuda" and plan.precision != "fp32":
         head_size = model.settings.width // model.settings.heads
         is_recent = torch.cuda.get_device_capability(device) >= (8, 0)

@@ -63,9 +63,8 @@ def _seconds_per_update(engine: Engine, data: Prepared) -> float:
                 start = time.monotonic()
             batches = ranks.on_each(lambda: next(updates))
             with ranks.updating():
-                (is_enough,) = engine.update(
-                    step, batches, [time.monotonic() - start > limit]
-                ).flags
+                is_late = time.monotonic() - start > limit
+                (is_enough,) = engine.update(plan.first_dropout + step, batches, [is_late]).flags
             if is_enough and step > UNTIMED_UPDATES:
                 break
     return (time.monotonic() - start) / (step + 1 - UNTIMED_UPDATES)

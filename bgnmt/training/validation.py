@@ -57,7 +57,8 @@ def _validate_on(text: ValidationText, translator: Translator, ranks: Ranks) -> 
             found = translator.n_best(sources[mine], 1, beam=1, to=target, raw=True)
             scores = translator.score(sources[mine], references[mine], to=target)
         except (RuntimeError, MemoryError) as error:  # the weights are sound, and can be saved
-            reason = str(error).partition("\n")[0] or "out of memory"
+            lines = str(error).strip().splitlines() or ["out of memory"]
+            reason = lines[-1] if "TorchScript" in lines[0] else lines[0]  # a trace names it last
             raise UserError(f"Validation failed: {reason.rstrip('.')}.") from error
         return [best.text for (best,) in found], Likelihood.of(scores, references[mine])
 

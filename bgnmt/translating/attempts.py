@@ -22,6 +22,7 @@ from bgnmt.translating.translation import Translation
 
 # The model knows a name if spelling it costs no more log-probability than this, beside a slot.
 KNOWN_NAME_COST = 1.0
+BROKEN_CHARACTER = "\ufffd"  # what a tokenizer makes of byte tokens that spell nothing
 
 
 def run_directly(
@@ -43,7 +44,11 @@ class _Strictness(NamedTuple):
     no_repeats: bool = False
 
     def after(self, candidate: _Candidate) -> "_Strictness":
-        faults = set(candidate.translation.doubts) - {doubts.SHORT, doubts.UNFINISHED}
+        faults = set(candidate.translation.doubts) - {
+            doubts.SHORT,
+            doubts.UNFINISHED,
+            doubts.BROKEN,
+        }
         has_lost_copies = bool(candidate.missing_names or faults - {doubts.LOOP})
         has_looped = doubts.LOOP in faults
         return _Strictness(self.all_slots or has_lost_copies, self.no_repeats or has_looped)
@@ -134,10 +139,13 @@ class Attempts:
         tokens, log_p, length, complete = hypothesis
         source = slotted.source()
         written = slotted.with_each_slot_once(self.tokenizer.decode(tokens, source, self.target))
+        faults = [] if complete else [doubts.UNFINISHED]
+        if not self.raw and BROKEN_CHARACTER in written and BROKEN_CHARACTER not in source:
+            written = " ".join(written.replace(BROKEN_CHARACTER, "").split())
+            faults.append(doubts.BROKEN)
         written = written if self.raw else slotted.tidy(written)
         text = slotted.restore(written)
 
-        faults = [] if complete else [doubts.UNFINISHED]
         missing_names = 0
         if not self.raw:
             for copy in missing_copies(slotted.sentence.copies, text, Casing(self.tokenizer)):

@@ -10,13 +10,13 @@ log = logging.getLogger(__name__)
 COPIED = "it is not in the source language's alphabet, and was copied"
 UNFINISHED = "the translation was cut short at the length limit"
 LOOP = "the translation repeats itself"
-LOOP_CUT = "the translation repeated itself, and the repetition was cut"
+BROKEN = "the model wrote bytes that spell no character, and they were dropped"
 NEW_NUMBER = "the translation has a number that its source does not write in digits"
 SHORT = "the translation is much shorter than its source"
 UNLIKELY = "the model finds its own translation very unlikely"
 
 # How bad each is, when attempts are compared. To lose a number or a term is worse than them all.
-SEVERITIES = {UNLIKELY: 0, COPIED: 0, LOOP: 1, LOOP_CUT: 1, NEW_NUMBER: 1, UNFINISHED: 1, SHORT: 2}
+SEVERITIES = {UNLIKELY: 0, COPIED: 0, BROKEN: 0, LOOP: 1, NEW_NUMBER: 1, UNFINISHED: 1, SHORT: 2}
 MISSING_SEVERITY = 5
 
 MIN_LOG_PROBABILITY = -1.3  # for each token, on average

@@ -11,7 +11,6 @@ import regex
 
 from bgnmt.text.casing import Casing
 from bgnmt.text.cleaning import fingerprint
-from bgnmt.text.loops import has_loop, without_doubled_phrases
 from bgnmt.text.sentences import halving_point, possible_ends
 from bgnmt.translating import doubts
 from bgnmt.translating.attempts import Attempts
@@ -84,8 +83,6 @@ class Pipeline:
             for n, in_pieces in self._in_pieces(rest, faulty, may_retry=False).items():
                 if _pieces_are_better(in_pieces[0], whole[n][0]):
                     results[n] = in_pieces
-            for n, sentence in rest.items():
-                results[n][0] = _with_loop_cut(sentence, results[n][0])
         return [results[n] for n in range(len(sentences))]
 
     def _in_pieces(
@@ -110,17 +107,6 @@ class Pipeline:
             return None
         text = terms[0].as_written(sentence.style, opens=term[0].isupper())
         return Translation(sentence.given.replace(term, text, 1))
-
-
-def _with_loop_cut(sentence: Sentence, best: Translation) -> Translation:
-    """The last resort, where every attempt has looped."""
-    if doubts.LOOP not in best.doubts:
-        return best
-    text = without_doubled_phrases(sentence.plain, best.text)
-    if has_loop(sentence.plain, text):
-        return best._replace(text=text)
-    reasons = [doubts.LOOP_CUT if reason == doubts.LOOP else reason for reason in best.doubts]
-    return best._replace(text=text, doubts=tuple(reasons)) if text != best.text else best
 
 
 def _halving_point(sentence: Sentence) -> int:

@@ -21,7 +21,6 @@ from bgnmt.translating.copies import (
 from bgnmt.translating.glossary import Glossary
 from bgnmt.translating.passages import ANY_MARK, POINTS, without_marks
 
-BROKEN_CHARACTER = "\ufffd"  # what a tokenizer makes of byte tokens that spell nothing
 LONGEST_ENDING = 3  # letters. More after a slot are a word of their own
 FRAGMENT_WORDS = 5  # lower-case text that is longer is a careless sentence, not a fragment
 
@@ -118,10 +117,8 @@ class SlottedSentence:
         return written
 
     def tidy(self, written: str) -> str:
-        """Drop what the model has made up, and end as the source does, if that is with no stop."""
+        """Drop an invented speaker's note, and end as the source does, if that is with no stop."""
         source = self.sentence.plain.rstrip()
-        if BROKEN_CHARACTER in written and BROKEN_CHARACTER not in source:
-            written = " ".join(written.replace(BROKEN_CHARACTER, "").split())
         without_note = without_speaker_note(source, written)
         if all(symbol in without_note for symbol in self.slots):
             written = without_note

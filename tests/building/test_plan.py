@@ -13,6 +13,7 @@ from helpers import (
 )
 
 from bgnmt.building.plan import BuildPlan
+from bgnmt.recipe import load_settings
 from bgnmt.runs.run import Run
 
 REDUCED = options(MICRO | {"train.steps": 6, "train.validate_every": 6, "decode.beam": 1})
@@ -59,3 +60,13 @@ def test_a_build_goes_on_from_a_fine_tuned_one_at_full_rate(texts):
     bgnmt("build", *texts[:-1], "next", "--from", "out", "--in-domain", "train.bg")
     assert BuildPlan.read(Path("next/build.json")).settings["train.learning_rate"] == 0.002
     assert Path("next/model/config.json").exists()
+
+
+def test_a_stored_plan_that_predates_a_setting_learns_as_before():
+    now = load_settings("default")
+    earlier = {key: value for key, value in now.items() if key != "train.dropout_after"}
+    one, other = (
+        BuildPlan(stages=[], recipe_name="", settings=each, student_settings={}, inputs=0)
+        for each in (now, earlier)
+    )
+    assert one.learns_as(other)

@@ -11,7 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from bgnmt.decoding.choosing import Sampling
 from bgnmt.decoding.constraints import Rule
 from bgnmt.decoding.frozen import FrozenModel
-from bgnmt.decoding.search import search
+from bgnmt.decoding.search import BeamSearch, search
 from bgnmt.text.tokenizers import BOS
 
 RULES = [Rule(), Rule((6, 7), (8,)), Rule((9,)), Rule(no_repeats=True)]
@@ -64,3 +64,14 @@ def test_a_trace_keeps_no_model_alive():
     del model
     gc.collect()
     assert all(weight.expired() for weight in weights)
+
+
+@torch.inference_mode()
+def test_a_trace_keeps_no_batch_alive():
+    ensemble = [FrozenModel(frozen("aligned"))]
+    state = BeamSearch(ensemble, [[BOS, 6]], 2, 1.0, None, None, 1)
+    state.run()
+    cache = StorageWeakRef(state.decoders[0].cache.entries.untyped_storage())
+    del state
+    gc.collect()
+    assert cache.expired()

@@ -29,6 +29,7 @@ def test_the_whole_pass_compiles_as_one_graph(shape):
     model, recipe = random_model(shape)
     model.objective = loss.Objective(0.1, 2.0, 2 if shape == "aligned" else 1)
     compiled = copy.deepcopy(model)
+    compiled.attends_by_blocks = False
     compiled.forward = torch.compile(
         compiled.forward, backend="aot_eager", fullgraph=True, dynamic=False
     )

@@ -216,8 +216,8 @@ def test_the_model_computes_in_its_precision_and_skips_a_bad_gradient(
 def test_dropout_begins_after_its_epochs_in_a_resumed_run_too(data):
     epochs = 2.5 * 6 / Prepared(data).manifest.rows  # within the third update
     late = options({"model.dropout": 0.3, "train.r_drop": 0, "train.dropout_after": epochs})
-    command = ["train", "--data", data, *SHORT, "--set", "train.log_every=1", "--run"]
-    bgnmt(*command, "never")
+    command = ["train", "--data", data, *options({"train.steps": 6, "train.log_every": 1}), "--run"]
+    bgnmt(*command, "never", *NO_DROPOUT)
     bgnmt(*command, "late", *late)
     bgnmt(*command, "resumed", *late, "--stop-after", 2)
     bgnmt(*command, "resumed", *late)

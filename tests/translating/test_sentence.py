@@ -13,7 +13,6 @@ SOURCES, TARGETS = map(list, zip(*pairs_of("test")[:10], strict=True))
         ("През 21-ви век", "In the ①th century", "In the 21st century"),
         ("Това е данък.", "This is a ①.", "This is an excise duty."),
         ("ТОВА СА ДАНЪЦИ", "These are ①s", "THESE ARE EXCISE DUTIES"),
-        ("Това е данък.", "This is \ufffd\ufffd a ①.", "This is an excise duty."),
         ("Вижте www.a.bg днес.", "See today. ①", "See today www.a.bg."),
         ("Вижте www.a.bg днес;", "in writing. - (DE) See ①s today.", "See www.a.bg today;"),
     ],

@@ -80,7 +80,9 @@ class Batcher:
         with self._changed:
             self._running -= finished
             patience = deadline - time.monotonic()
-            self._changed.wait_for(lambda: len(self._waiting) >= finished, patience)
+            # With one worker, those that wait already have no other to go to.
+            expected = finished + (len(self._waiting) if self._cores.workers == 1 else 0)
+            self._changed.wait_for(lambda: len(self._waiting) >= expected, patience)
             self._changed.wait_for(lambda: self._waiting)
             all_jobs = len(self._waiting) + self._running
             taken: list[_Job] = []
