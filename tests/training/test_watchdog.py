@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from helpers import (
 def test_a_frozen_rank_is_named(endless, frozen):
     marker = Path("stalled").resolve()
     ranks = endless(3, env={"BGNMT_STALL_SECONDS": "3", "BGNMT_STALLED_FILE": str(marker)})
+    time.sleep(1)  # a rank's host is known only once its first heartbeat has been read
     ranks[frozen].send_signal(signal.SIGSTOP)
     logs = [finish(rank, status=1)[1] for rank in ranks if rank is not ranks[frozen]]
     assert f"Rank {frozen} on {os.uname().nodename} has not answered for 3 seconds" in "".join(logs)
